@@ -1,0 +1,1 @@
+"""The workspace, its manifests and its atomic writes."""

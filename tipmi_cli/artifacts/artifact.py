@@ -1,0 +1,116 @@
+"""Building a folder once: skipped when finished, resumed when interrupted, never seen half written.
+
+There are no locks, which cluster file systems do not honour. Each process drafts in a folder of its own, and the
+first rename wins.
+"""
+
+import os
+import shutil
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tipmi_cli.artifacts.atomic import flush
+from tipmi_cli.artifacts.fingerprints import fingerprint
+from tipmi_cli.artifacts.manifest import Manifest, has_manifest, read_manifest
+from tipmi_cli.errors import UserError
+
+Maker = Callable[[Path, Path], dict[str, Any]]
+"""Fills its first folder and returns the manifest's details. The second folder survives an interruption."""
+
+
+@dataclass(frozen=True)
+class Artifact:
+    path: Path
+    kind: str
+    settings: dict[str, Any]
+    inputs: dict[str, str]
+    elsewhere: str = "--name"
+    """The option that keeps both this artifact and one that is in its way."""
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.kind, self.settings, self.inputs)
+
+    @property
+    def scratch(self) -> Path:
+        """Resume state, kept apart for each fingerprint so that other settings never pick it up."""
+        return self.path.with_name(f".{self.path.name}.partial") / self.fingerprint
+
+    def is_finished(self) -> bool:
+        return has_manifest(self.path) and read_manifest(self.path, self.kind).fingerprint == self.fingerprint
+
+    def needs_building(self, force: bool) -> bool:
+        """Refuse to overwrite a different artifact without `force`, and a folder that is not ours at all."""
+        if self.is_finished():
+            self._discard_scratch()
+            return False
+        if has_manifest(self.path):
+            if not force:
+                raise UserError(
+                    f"{self.path} {self._difference()}. Pass --force to replace it, or {self.elsewhere} to keep both."
+                )
+        elif self.path.is_file() or (self.path.is_dir() and any(self.path.iterdir())):
+            raise UserError(f"{self.path} is in the way and is not tipmi's. Move it, or pass another {self.elsewhere}.")
+        return True
+
+    def build(self, make: Maker, force: bool = False) -> Manifest:
+        if self.needs_building(force):
+            draft = self.scratch / f"draft-{uuid.uuid4().hex[:8]}"
+            try:
+                draft.mkdir(parents=True)
+                details = make(draft, self.scratch)
+                Manifest(self.kind, self.fingerprint, self.settings, self.inputs, details).write(draft)
+                self._publish(draft, force)
+            except Exception:
+                # A process that finishes the same artifact first takes the scratch folder from under this one.
+                if not self.is_finished():
+                    raise
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+            self._discard_scratch()
+        return read_manifest(self.path, self.kind)
+
+    def kept_in(self, shared: Path) -> "Artifact":
+        """The same artifact at its address in a folder that several workspaces share."""
+        return replace(self, path=shared / f"{self.kind}s" / self.fingerprint)
+
+    def link_to(self, target: Path) -> None:
+        """Stand for `target` by a relative link, so that both can be moved together."""
+        if self.path.is_dir() and not self.path.is_symlink():
+            self._retire()
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        link = self.path.with_name(f".{uuid.uuid4().hex[:8]}.{self.path.name}")
+        link.symlink_to(os.path.relpath(target.resolve(), self.path.parent.resolve()))
+        link.replace(self.path)
+        self._discard_scratch()
+
+    def _publish(self, draft: Path, force: bool) -> None:
+        for file in draft.rglob("*"):
+            if file.is_file():
+                flush(file)
+        if self.needs_building(force):
+            if self.path.is_symlink() or (force and has_manifest(self.path)):
+                self._retire()
+            draft.rename(self.path)
+
+    def _retire(self) -> None:
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        self.path.rename(self.scratch / f"old-{uuid.uuid4().hex[:8]}")
+
+    def _discard_scratch(self) -> None:
+        shutil.rmtree(self.scratch.parent, ignore_errors=True)
+
+    def _difference(self) -> str:
+        old = read_manifest(self.path, self.kind)
+        changes = [
+            f"{key.replace('_', '-')} was {old.settings.get(key)}, now {self.settings.get(key)}"
+            for key in sorted(old.settings.keys() | self.settings.keys())
+            if fingerprint(old.settings.get(key)) != fingerprint(self.settings.get(key))
+        ]
+        if changes:
+            return f"was made with other settings ({'; '.join(changes)})"
+        changed = [key for key in sorted(old.inputs | self.inputs) if old.inputs.get(key) != self.inputs.get(key)]
+        return f"is stale: its inputs have changed ({', '.join(changed).replace('_', ' ')})"

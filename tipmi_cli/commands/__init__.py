@@ -1,0 +1,1 @@
+"""The command line: each file parses, imports lazily and calls one function."""

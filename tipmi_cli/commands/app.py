@@ -1,0 +1,57 @@
+"""The `tipmi` program: its commands, and the one place that turns errors into messages."""
+
+import errno
+import importlib
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from tipmi_cli import commands
+from tipmi_cli.commands import prepare
+from tipmi_cli.errors import Failure, UserError
+
+# Locals stay out of tracebacks: they can hold patient data.
+app = typer.Typer(
+    help="Train classifiers that ignore shortcuts.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+sources = typer.Typer(help="Turn a source into the workspace's dataset.", no_args_is_help=True)
+app.add_typer(sources, name="prepare")
+for group, package in ((app, commands), (sources, prepare)):
+    for found in pkgutil.iter_modules(package.__path__):
+        if found.name != "app":
+            module = importlib.import_module(f"{package.__name__}.{found.name}")
+            if hasattr(module, "command"):
+                group.command(found.name)(module.command)
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run one command line and return its exit status."""
+    try:
+        app(arguments, prog_name="tipmi")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except UserError as error:
+        return _fail(str(error), 2)
+    except Failure as error:
+        return _fail(str(error), 1)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return _fail("The disk is full or over quota. Finished artifacts are whole: free space and rerun.", 1)
+        if error.filename is not None:
+            return _fail(f"{error.filename}: {error.strerror}.", 2)
+        raise
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"Error: {message}", file=sys.stderr)
+    return status
+
+
+def main() -> None:
+    sys.exit(run())

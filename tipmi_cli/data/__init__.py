@@ -1,0 +1,1 @@
+"""The dataset artifact: examples, splits and shortcuts."""

@@ -1,0 +1,1 @@
+"""Scores under shift, and the tables, figures and report made from them."""

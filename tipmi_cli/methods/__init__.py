@@ -1,0 +1,1 @@
+"""Teachers, students, bottleneck models and baselines."""

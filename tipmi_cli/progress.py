@@ -1,0 +1,39 @@
+"""Messages and progress on standard error: bars on a terminal, a line now and then in a log."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+LOG_EVERY_SECONDS = 30
+
+
+def is_lead() -> bool:
+    """Whether this process speaks and writes; under torchrun only the first does."""
+    return os.environ.get("RANK", "0") == "0" or "MASTER_PORT" not in os.environ
+
+
+def say(message: str) -> None:
+    if is_lead():
+        print(message, file=sys.stderr, flush=True)
+
+
+def track(items: Iterable[Item], label: str, total: int) -> Iterator[Item]:
+    """Yield `items`, showing how many of `total` are done."""
+    if sys.stderr.isatty() and is_lead():
+        from rich import console, markup, progress
+
+        yield from progress.track(
+            items, markup.escape(label), total, console=console.Console(stderr=True), transient=True
+        )
+        return
+    started = logged = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        now = time.monotonic()
+        if now - logged > LOG_EVERY_SECONDS:
+            logged = now
+            say(f"{label}: {done:,} of {total:,}, about {(now - started) / done * (total - done):.0f} s left")

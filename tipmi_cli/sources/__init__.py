@@ -1,0 +1,1 @@
+"""From downloads and users' files to examples."""

@@ -1,0 +1,1 @@
+"""Grids of stages, their selection and their executors."""

@@ -1,0 +1,178 @@
+"""Tables as users save them, read as text so that nothing is reinterpreted: `001`, `None` and `NA` stay as typed."""
+
+import csv
+import glob
+import gzip
+import json
+import zipfile
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tipmi_cli.errors import UserError, some
+
+MAX_BYTES = 2 * 2**30
+MAX_WORKBOOK_BYTES = 200 * 2**20
+MAX_ROWS = 5_000_000
+MAX_CELL_BYTES = 2**21
+HEADER_WITHIN_ROWS = 50
+
+
+def read_table(path: Path, required: Sequence[str] = ()) -> pd.DataFrame:
+    """Every cell as stripped text, "" if empty, without empty rows. `find_column` will find each of `required`."""
+    return _read(path, required, numbered=False).reset_index(drop=True)
+
+
+def read_numbered_table(path: Path, required: Sequence[str] = ()) -> pd.DataFrame:
+    """`read_table`, indexed by the row numbers that a spreadsheet would show."""
+    return _read(path, required, numbered=True)
+
+
+def find_column(table: pd.DataFrame, name: str) -> str:
+    """The table's own spelling of `name`."""
+    if name in table.columns:
+        return name
+    matches = [column for column in table.columns if plain(column) == plain(name)]
+    where = table.attrs.get("file", "The table")
+    if len(matches) > 1:
+        raise UserError(f"{where} has several columns like {name!r}: {some(map(repr, matches))}. Spell one exactly.")
+    if not matches:
+        header = some((repr(column[:200]) for column in table.columns), 40)
+        ragged = " Check that every row has as many cells as the header, and that every quote is closed."
+        raise UserError(f"{where} has no column {name!r}. The header found: {header}.{ragged * _unsplit(table)}")
+    return matches[0]
+
+
+def plain(text: str) -> str:
+    """What remains of a name or a value when letter case and stray spaces are forgiven."""
+    return " ".join(text.split()).casefold()
+
+
+def _unsplit(table: pd.DataFrame) -> bool:
+    return any(separator in column for column in table.columns for separator in ",;\t|")
+
+
+def _read(path: Path, required: Sequence[str], numbered: bool) -> pd.DataFrame:
+    if not path.is_file():
+        raise UserError(f"{path} is not a file. Give the path of a CSV, TSV, xlsx, Parquet or JSON Lines table.")
+    _check_size(path, path.stat().st_size, MAX_BYTES)
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".xls", ".ods", ".numbers"):
+        raise UserError(f"{path} is in a format that tipmi does not read. Save it as xlsx or as CSV UTF-8.")
+    try:
+        if suffix in (".xlsx", ".xlsm"):
+            table = _workbook(path, required)
+        elif suffix in (".parquet", ".pq"):
+            table = _cells(path, _query(path, "SELECT COLUMNS(*)::VARCHAR FROM read_parquet(?, hive_partitioning=0)"))
+        elif suffix in (".jsonl", ".ndjson", ".json"):
+            table = _json_lines(path)
+        else:
+            table = _delimited(path, required, numbered)
+    except (duckdb.Error, zipfile.BadZipFile, gzip.BadGzipFile, csv.Error, EOFError, KeyError, ValueError) as error:
+        cause = str(error).split("Possible")[0].split("It was not")[0]
+        raise UserError(
+            f"{path} cannot be read as a table ({' '.join(cause.split())[:400]}). Save it as CSV UTF-8 or as xlsx, "
+            "with as many cells in each row as in the header."
+        ) from error
+    if table.empty:
+        raise UserError(f"{path} has no rows below a header.")
+    table.attrs["file"] = str(path)
+    for name in required:
+        find_column(table, name)
+    return table
+
+
+def _check_size(path: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise UserError(f"{path} holds {size / 2**20:,.0f} MB, past the limit of {limit // 2**20:,} MB. Use a sample.")
+
+
+def _query(path: Path, query: str) -> pd.DataFrame:
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        database.execute("SET enable_progress_bar = false")
+        rows = database.execute(f"{query} LIMIT {MAX_ROWS + 1}", [glob.escape(str(path.absolute()))])
+        return pa.table(rows.arrow()).to_pandas()
+
+
+def _cells(path: Path, grid: pd.DataFrame) -> pd.DataFrame:
+    """Stripped text, numbered from 1, without the empty rows."""
+    if len(grid) > MAX_ROWS:
+        raise UserError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit. Use a sample.")
+    columns = {name: cells.where(cells.notna(), "").astype(str).str.strip() for name, cells in grid.items()}
+    cells = pd.DataFrame(columns).set_axis(np.arange(1, len(grid) + 1))
+    filled = (cells != "").any(axis=1)
+    return cells if filled.all() else cells[filled]
+
+
+def _delimited(path: Path, required: Sequence[str], numbered: bool) -> pd.DataFrame:
+    options = "?, all_varchar=true, header=false, comment=''"
+    grid = _query(path, f"FROM read_csv({options}, hive_partitioning=false)")
+    cells = _cells(path, grid)
+    if numbered and len(cells):
+        # DuckDB passes over titles and blank lines without saying where they were.
+        delimiter = _query(path, f"SELECT Delimiter FROM sniff_csv({options})").iat[0, 0]
+        csv.field_size_limit(MAX_CELL_BYTES)
+        with _open(path) as file:
+            records = enumerate(csv.reader(file, delimiter=delimiter[0]), 1)
+            numbers = [number for number, record in records if "".join(record).strip()]
+        if len(numbers) >= len(cells):
+            cells.index = numbers[-len(cells) :]
+    return _below_header(path, cells, required)
+
+
+def _open(path: Path) -> TextIO:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt", encoding="utf-8-sig", newline="")
+
+
+def _json_lines(path: Path) -> pd.DataFrame:
+    records = []
+    with _open(path) as file:
+        for number, line in enumerate(islice(file, MAX_ROWS + 1), 1):
+            try:
+                record = json.loads(line.strip() or "{}", parse_int=str, parse_float=str)
+            except (ValueError, RecursionError):
+                record = None
+            if not isinstance(record, dict):
+                raise UserError(f"{path}, line {number} is not a JSON object. JSON Lines has one on each line.")
+            records.append(record)
+    return _cells(path, pd.DataFrame(records, dtype=object))
+
+
+def _workbook(path: Path, required: Sequence[str]) -> pd.DataFrame:
+    """The one sheet that has the required columns."""
+    with zipfile.ZipFile(path) as archive:
+        _check_size(path, sum(member.file_size for member in archive.infolist()), MAX_WORKBOOK_BYTES)
+    grids = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+    sheets = {name: _below_header(path, _cells(path, grid), required) for name, grid in grids.items()}
+    fitting = [name for name, sheet in sheets.items() if len(sheet) and _holds(sheet.columns, required)]
+    if len(fitting) > 1:
+        raise UserError(f"{path} has several sheets that could be meant: {some(fitting)}. Save one in a file alone.")
+    return sheets[fitting[0]] if fitting else max(sheets.values(), key=len)
+
+
+def _holds(names: Iterable[str], required: Sequence[str]) -> bool:
+    return set(map(plain, required)) <= set(map(plain, names))
+
+
+def _below_header(path: Path, cells: pd.DataFrame, required: Sequence[str]) -> pd.DataFrame:
+    """The header is the first row with the required names, or failing that the first that is more than a title."""
+    if cells.empty:
+        return cells
+    top = cells.head(HEADER_WITHIN_ROWS).to_numpy().tolist()
+    widths = [sum(map(bool, row)) for row in top]
+    wide = [at for at, width in enumerate(widths) if width > max(widths) / 2]
+    at = next((at for at in wide + list(range(len(top))) if _holds(top[at], required)), wide[0])
+    body, names = cells.iloc[at + 1 :], {}
+    for position, name in enumerate(top[at]):
+        if name in names and plain(name) in map(plain, required):
+            raise UserError(f"{path} has two columns named {name!r}. Rename or remove one.")
+        if name or (body.iloc[:, position] != "").any():
+            names[name if name and name not in names else f"{name or 'column'} ({position + 1})"] = position
+    return body.iloc[:, list(names.values())].set_axis(list(names), axis=1)

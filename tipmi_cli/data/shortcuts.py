@@ -1,0 +1,98 @@
+"""Which shortcuts a dataset has, and each row's value of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tipmi_cli.errors import UserError, some
+
+SLOTS = ("v1", "v2")
+DEFAULT_CORRELATION = 0.9
+INJECTED = {
+    "background": "image",
+    "tint": "image",
+    "squares": "image",
+    "black-box": "image",
+    "white-box": "image",
+    "the-be": "text",
+    "a-to": "text",
+    "suffix": "text",
+}
+"""The kind of input that each is painted on, in the order of painting."""
+NEED_MASKS = ("background", "tint")
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    name: str
+    injected: bool
+    correlation: float | None
+    """The requested P(V=1|Y=1) = P(V=0|Y=0); None for an observed shortcut that was left as found."""
+    values: list[str]
+    """What V = 0, 1, ... stand for."""
+
+
+def check_request(names: list[str], correlations: list[float]) -> None:
+    """What can be refused before anything is decoded."""
+    for name in names:
+        if name not in INJECTED:
+            raise UserError(f"There is no shortcut {name!r}. --shortcuts takes {', '.join(INJECTED)} or none.")
+    if len(set(names)) < len(names) or len(names) > len(SLOTS):
+        raise UserError("--shortcuts takes one name or two different ones.")
+    if {"the-be", "suffix"} <= set(names):
+        raise UserError("the-be and suffix both rewrite 'the'. Combine either with a-to instead.")
+    if not all(0 <= correlation <= 1 for correlation in correlations):
+        raise UserError("--correlation is a probability, from 0 to 1; 0.5 means independent of the label.")
+
+
+def correlations_for(injected: int, observed: int, given: list[float]) -> list[float | None]:
+    """One per shortcut, injected ones first. A single given value serves all."""
+    count = injected + observed
+    if count > len(SLOTS):
+        raise UserError(f"A dataset can have two shortcuts, not {injected} injected and {observed} observed.")
+    if not given:
+        return [*[DEFAULT_CORRELATION] * injected, *[None] * observed]
+    if count == 0 or len(given) not in (1, count):
+        raise UserError(f"--correlation takes one value per shortcut, and this dataset has {count}.")
+    return list(given * count if len(given) == 1 else given)
+
+
+def draw_values(rows: pd.DataFrame, correlation: float, random: np.random.Generator) -> np.ndarray:
+    """V agrees with Y in the share `correlation` of each class in each split, as nearly as whole rows allow."""
+    rank = pd.Series(random.random(len(rows)), rows.index).groupby([rows["split"], rows["label"]])
+    agrees = (rank.rank() - 0.5) / rank.transform("size") < correlation
+    return np.where(agrees, rows["label"], 1 - rows["label"])
+
+
+def code_observed(rows: pd.DataFrame, column: pd.Series, name: str) -> tuple[np.ndarray, list[str]]:
+    """Number the values. With two classes and two values, V = 1 is the one that goes with Y = 1 in training."""
+    values = sorted(column.unique())
+    if len(values) < 2:
+        raise UserError(f"The shortcut {name!r} has a single value, so there is nothing to shift.")
+    train = rows["split"] == "train"
+    if len(values) == 2 and rows["label"].max() == 1:
+        share = (column[train] == values[1]).groupby(rows["label"][train]).mean()
+        if share.get(1, 0) < share.get(0, 0):
+            values.reverse()
+    return pd.Index(values).get_indexer(column), values
+
+
+def subsample(rows: pd.DataFrame, targets: dict[str, float], random: np.random.Generator) -> np.ndarray:
+    """Which rows to keep: all test rows, and the most others that have each slot's association with the label."""
+    keep = (rows["split"] == "test").to_numpy(copy=True)
+    for (split, label), part in rows[~keep].groupby(["split", "label"]):
+        cells = {tuple(cell): np.ones(len(part), bool) for cell in np.ndindex(*[2] * len(targets))}
+        shares = {}
+        for cell, members in cells.items():
+            members &= (part[list(targets)] == cell).all(axis=1).to_numpy()
+            shares[cell] = np.prod([p if v == label else 1 - p for v, p in zip(cell, targets.values(), strict=True)])
+        total = min(cells[cell].sum() / share for cell, share in shares.items() if share > 0)
+        if total == 0:
+            raise UserError(
+                f"--correlation {some(targets.values())} cannot be reached: a class in the {split} split lacks one of "
+                "the shortcut's values. Leave --correlation out to use the rows as they are."
+            )
+        for cell, members in cells.items():
+            keep[random.choice(part.index[members], round(total * shares[cell]), replace=False)] = True
+    return keep

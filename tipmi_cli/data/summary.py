@@ -1,0 +1,38 @@
+"""What `prepare` says about the dataset that it made."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tipmi_cli.data.dataset import Dataset
+from tipmi_cli.data.near_duplicates import straddling_pairs
+from tipmi_cli.data.splits import SPLITS
+from tipmi_cli.errors import some
+
+
+def describe_dataset(dataset: Dataset) -> Iterator[str]:
+    rows = dataset.rows
+    yield f"Prepared {len(rows):,} rows in {dataset.path}."
+    for split in SPLITS:
+        counts = rows["label"][rows["split"] == split].value_counts().sort_index()
+        by_class = some((f"{dataset.classes[label]}: {count:,}" for label, count in counts.items()), 10)
+        yield f"  {split:<5} {counts.sum():>7,}  ({by_class})"
+    sizes = rows["group"].value_counts()
+    yield f"{len(sizes):,} groups, counting identical inputs as one; the largest has {sizes.iloc[0]:,} rows."
+    train = rows[rows["split"] == "train"]
+    if dataset.mediator and (lacking := int((~train["has_mediator"]).sum())):
+        yield f"{lacking:,} training rows have no mediator: only the baselines will use them."
+    for slot, shortcut in dataset.slots.items():
+        line = f"{slot} is {shortcut.name} ({'injected' if shortcut.injected else 'observed'})"
+        if len(shortcut.values) == len(dataset.classes) == 2 and len(train):
+            line += "" if shortcut.injected else f", 1 for {shortcut.values[1]!r}"
+            line += f"; it agrees with the label in {(train[slot] == train['label']).mean():.0%} of training rows"
+        yield line + "."
+    if dataset.input["kind"] == "image":
+        images = np.load(dataset.source / "input.npy", "r")
+        if pairs := straddling_pairs(images, rows["example"].to_numpy(), rows["split"].to_numpy()):
+            named = some(f"{rows['id'][first]} and {rows['id'][second]}" for first, second in pairs)
+            yield (
+                f"Warning: {len(pairs):,} pairs of near-identical images lie in different splits, which flatters the "
+                f"test scores: {named}. Give each pair one value in a --group column."
+            )

@@ -1,0 +1,84 @@
+"""Summaries of reviews by any Hugging Face chat or seq2seq model."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tipmi_cli.artifacts.fingerprints import file_digest, fingerprint
+from tipmi_cli.errors import Failure, UserError
+from tipmi_cli.parallel import in_threads
+
+# The paper does not give its prompt. The request comes last, where a small model still heeds it.
+CHAT_PROMPT = "Review: {review}\n\nSummarize this food review in one short sentence."
+SEQ2SEQ_PROMPT = "summarize: {review}"
+REVIEW_TOKENS = 400
+"""Leaves room for the prompt and the summary in a context of 512."""
+MODEL_FILES = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt"}
+
+
+def summarizer_fingerprint(folder: Path, summary_tokens: int) -> str:
+    files = sorted(path for path in folder.iterdir() if path.suffix in MODEL_FILES)
+    return fingerprint(list(in_threads(file_digest, files)), CHAT_PROMPT, SEQ2SEQ_PROMPT, REVIEW_TOKENS, summary_tokens)
+
+
+def summarize(
+    reviews: Sequence[str], folder: Path, device: Any, dtype: Any, batch_size: int, summary_tokens: int
+) -> Iterator[tuple[str, str]]:
+    """Yield each review with its greedy summary. The longest go first, so that a lack of memory shows at once."""
+    import torch
+
+    model, tokenizer = _load(folder, dtype)
+    model.to(device)
+    chat = not model.config.is_encoder_decoder
+    ordered = sorted(reviews, key=len, reverse=True)
+    for start in range(0, len(ordered), batch_size):
+        batch = ordered[start : start + batch_size]
+        prompts = [_prompt(tokenizer, review, chat) for review in batch]
+        # A chat template writes its own special tokens.
+        inputs = tokenizer(prompts, padding=True, add_special_tokens=not chat, return_tensors="pt").to(device)
+        try:
+            outputs = model.generate(
+                input_ids=inputs.input_ids,
+                attention_mask=inputs.attention_mask,
+                max_new_tokens=summary_tokens,
+                do_sample=False,
+                num_beams=1,
+                pad_token_id=tokenizer.pad_token_id,
+            )
+        except torch.OutOfMemoryError as error:
+            raise Failure("The summarizer ran out of memory. Rerun with a smaller --batch-size to go on.") from error
+        written = outputs[:, inputs.input_ids.shape[1] :] if chat else outputs
+        yield from zip(batch, tokenizer.batch_decode(written, skip_special_tokens=True), strict=True)
+
+
+def _prompt(tokenizer: Any, review: str, chat: bool) -> str:
+    """The review is cut on its own, so that the request after it always survives."""
+    tokens = tokenizer(review, add_special_tokens=False, truncation=True, max_length=REVIEW_TOKENS).input_ids
+    if len(tokens) == REVIEW_TOKENS:
+        review = tokenizer.decode(tokens, skip_special_tokens=True)
+    if not chat:
+        return SEQ2SEQ_PROMPT.format(review=review)
+    message = {"role": "user", "content": CHAT_PROMPT.format(review=review)}
+    return tokenizer.apply_chat_template([message], tokenize=False, add_generation_prompt=True)
+
+
+def _load(folder: Path, dtype: Any) -> tuple[Any, Any]:
+    import transformers
+
+    remedy = "Pass --summarizer a chat model such as HuggingFaceTB/SmolLM2-135M-Instruct, or a seq2seq one such as T5."
+    transformers.logging.disable_progress_bar()
+    try:
+        seq2seq = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False).is_encoder_decoder
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            folder, padding_side="right" if seq2seq else "left", truncation_side="right", trust_remote_code=False
+        )
+        if not seq2seq and not tokenizer.chat_template:
+            raise UserError(f"{folder} is not a seq2seq model and has no chat template. {remedy}")
+        kind = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
+        model = kind.from_pretrained(folder, dtype=dtype, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise UserError(f"{folder} does not load as a summarizer ({str(error).splitlines()[0]}). {remedy}") from error
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    # A checkpoint's own length limits would overrule or contradict ours.
+    model.generation_config.update(max_length=None, min_length=0)
+    return model, tokenizer

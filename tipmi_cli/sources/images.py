@@ -6,6 +6,7 @@ Both are turned upright and stretched to the square, so nothing is cropped away 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -15,39 +16,21 @@ from tipmi_cli.sources.dicom import is_dicom, read_dicom
 
 MAX_PIXELS = 80_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000")
-SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in [
-        "jpg",
-        "jpeg",
-        "jpe",
-        "jfif",
-        "png",
-        "bmp",
-        "gif",
-        "tif",
-        "tiff",
-        "webp",
-        "ppm",
-        "pgm",
-        "pbm",
-        "jp2",
-        "dcm",
-        "dicom",
-    ]
-)
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".jp2", ".dcm")
 DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
 # Grey levels below this are too dark to be meant as shades, so they number regions.
 LABELS_BELOW = 64
 
 
+class Picture(NamedTuple):
+    pixels: np.ndarray
+    shape: tuple[int, int]
+    """The width and height of the upright original."""
+
+
 def read_image(path: Path, size: int) -> np.ndarray:
     """uint8 [size, size, 3]. The format is told from the content, not from the name."""
-    with _opened(path) as image:
-        # A JPEG can be decoded at a half, a quarter or an eighth of its size for much less work.
-        image.draft(None, (size, size))
-        ImageOps.exif_transpose(image, in_place=True)
-        return np.asarray(_square(_visible(image), size).convert("RGB"))
+    return image_picture(path, size).pixels
 
 
 def read_mask(path: Path, size: int, values: Sequence[int] | None = None) -> np.ndarray:
@@ -55,6 +38,22 @@ def read_mask(path: Path, size: int, values: Sequence[int] | None = None) -> np.
 
     `values` are the grey levels or palette indices that count as the object in a label map.
     """
+    return mask_picture(path, size, values).pixels
+
+
+def image_picture(path: Path, size: int) -> Picture:
+    with _opened(path) as image:
+        shape = image.size
+        # A JPEG can be decoded at a half, a quarter or an eighth of its size for much less work.
+        image.draft(None, (size, size))
+        drafted = image.size
+        ImageOps.exif_transpose(image, in_place=True)
+        square = _square(_visible(image), size)
+        pixels = np.asarray(square if square.mode == "RGB" else square.convert("RGB"))
+        return Picture(pixels, shape if image.size == drafted else shape[::-1])
+
+
+def mask_picture(path: Path, size: int, values: Sequence[int] | None = None) -> Picture:
     with _opened(path) as image:
         ImageOps.exif_transpose(image, in_place=True)
         levels, indexed = _levels(path, image, by_value=values is not None)
@@ -71,15 +70,7 @@ def read_mask(path: Path, size: int, values: Sequence[int] | None = None) -> np.
             )
         scale = np.float32(255 / found[-1] if len(found) else 0)
         mask = np.rint(levels.clip(0) * scale).astype(np.uint8)
-    return np.asarray(_square(Image.fromarray(mask), size))
-
-
-def upright_shape(path: Path) -> tuple[int, int]:
-    """The width and height that a viewer shows."""
-    with _opened(path) as image:
-        # Asking a PNG for its EXIF would decode all of it.
-        turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-        return (image.height, image.width) if turned and image.format != "TIFF" else image.size
+    return Picture(np.asarray(_square(Image.fromarray(mask), size)), (mask.shape[1], mask.shape[0]))
 
 
 def looks_like_mask(path: Path) -> bool:

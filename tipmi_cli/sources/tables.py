@@ -96,8 +96,8 @@ def _check_size(path: Path, size: int, limit: int) -> None:
 def _query(path: Path, query: str) -> pd.DataFrame:
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
         database.execute("SET enable_progress_bar = false")
-        rows = database.execute(f"{query} LIMIT {MAX_ROWS + 1}", [glob.escape(str(path.absolute()))])
-        return pa.table(rows.arrow()).to_pandas()
+        rows = database.sql(f"{query} LIMIT {MAX_ROWS + 1}", params=[glob.escape(str(path.absolute()))])
+        return pa.table(rows).to_pandas()
 
 
 def _cells(path: Path, grid: pd.DataFrame) -> pd.DataFrame:

@@ -1,0 +1,81 @@
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, cast
+
+from typer import Option
+
+from tipmi_cli.commands.columns import column_names
+from tipmi_cli.commands.options import flattened, listed
+from tipmi_cli.commands.prepare.flags import PrepareFlags
+from tipmi_cli.errors import UserError
+
+if TYPE_CHECKING:
+    from tipmi_cli.data.examples import Kind
+
+InputKind = StrEnum("InputKind", ["image", "text", "numbers"])
+MediatorKind = StrEnum("MediatorKind", ["image", "mask", "text", "numbers"])
+COLUMNS = "COL[,COL...]"
+
+
+@flattened
+def command(
+    table: Annotated[
+        Path, Option(metavar="FILE", help="CSV, TSV, xlsx, Parquet or JSON Lines. Paths in it are relative to it.")
+    ],
+    input: Annotated[list[str], Option(metavar=COLUMNS, help="What the model sees: image paths, text or numbers.")],
+    label: Annotated[str, Option(metavar="COL", help="The class of each row.")],
+    flags: PrepareFlags,
+    mediator: Annotated[
+        list[str] | None, Option(metavar=COLUMNS, help="What the teachers see: images, masks, text or numbers.")
+    ] = None,
+    id: Annotated[str | None, Option(metavar="COL", help="Unique names; by default rows are counted from 1.")] = None,
+    group: Annotated[str | None, Option(metavar="COL", help="Rows that are never split, such as a patient's.")] = None,
+    split: Annotated[str | None, Option(metavar="COL", help="Your own split: train, val or test.")] = None,
+    hold_out: Annotated[str | None, Option(metavar="COL=VALUE", help="Make one site the test set.")] = None,
+    positive: Annotated[str | None, Option(metavar="VALUE", help="The positive one of two classes.")] = None,
+    shortcut_column: Annotated[
+        list[str] | None, Option(metavar="COL[,COL]", help="An observed shortcut, such as the hospital.")
+    ] = None,
+    input_kind: Annotated[InputKind | None, Option(case_sensitive=False, help="Overrule the guess.")] = None,
+    mediator_kind: Annotated[MediatorKind | None, Option(case_sensitive=False, help="Overrule the guess.")] = None,
+    mask_values: Annotated[
+        str | None, Option(metavar="N[,N...]", help="The values of a label map that count as the object.")
+    ] = None,
+    backgrounds: Annotated[
+        Path | None, Option(metavar="DIR", help="Two subfolders of scenery, for --shortcuts background.")
+    ] = None,
+) -> None:
+    """Your own table of images, text or numbers. Images are stored at 224 px unless --size is given."""
+    if ("background" in (flags.shortcut_names() or ())) != (backgrounds is not None):
+        raise UserError("--shortcuts background and --backgrounds DIR go together. Pass both or neither.")
+    site_column, _, site = (hold_out or "").partition("=")
+    if hold_out is not None and not (site_column.strip() and site.strip()):
+        raise UserError(f"--hold-out takes COL=VALUE, such as hospital=north, not {hold_out!r}.")
+    values = listed(mask_values or "")
+    if mask_values is not None and not (values and all(value.isdecimal() for value in values)):
+        raise UserError(f"--mask-values takes whole numbers, such as 1,2, not {mask_values!r}.")
+
+    from tipmi_cli.sources.custom import Columns, custom_source
+
+    columns = Columns(
+        input=column_names(input, "--input"),
+        label=label,
+        mediator=column_names(mediator, "--mediator"),
+        id=id,
+        group=group,
+        split=split,
+        shortcut_column=column_names(shortcut_column, "--shortcut-column"),
+        hold_out=site_column or None,
+    )
+    source = custom_source(
+        table,
+        columns,
+        positive=positive,
+        held_out=site.strip() or None,
+        input_kind=cast("Kind | None", input_kind and input_kind.value),
+        mediator_kind=cast("Kind | None", mediator_kind and mediator_kind.value),
+        mask_values=[int(value) for value in values] or None,
+        backgrounds=backgrounds,
+        size=flags.size,
+    )
+    flags.prepare(source)

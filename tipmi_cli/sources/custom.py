@@ -1,0 +1,211 @@
+"""A user's own table as a source: an input, a label and perhaps a mediator in each row."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tipmi_cli.data.examples import Examples, Kind, Modality, Source
+from tipmi_cli.errors import UserError, some
+from tipmi_cli.progress import say
+from tipmi_cli.sources.backgrounds import find_backgrounds, store_backgrounds
+from tipmi_cli.sources.kinds import decide_kind, read_text
+from tipmi_cli.sources.labels import find_classes, given_splits, held_out_splits, unified
+from tipmi_cli.sources.numbers import describe_numbers, is_gap, read_numbers
+from tipmi_cli.sources.paths import locate
+from tipmi_cli.sources.pictures import PictureColumn, Pictures
+from tipmi_cli.sources.problems import Problems, spans
+from tipmi_cli.sources.tables import find_column, read_numbered_table
+
+DEFAULT_SIZE = 224
+# A spare column with more values than this is free text, whose spelling is left alone.
+MAX_SPARE_VALUES = 1000
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The part that each of a table's columns plays."""
+
+    input: Sequence[str]
+    label: str
+    mediator: Sequence[str] = ()
+    id: str | None = None
+    group: str | None = None
+    split: str | None = None
+    shortcut_column: Sequence[str] = ()
+    hold_out: str | None = None
+
+    def names(self) -> list[str]:
+        single = (self.label, self.id, self.group, self.split, self.hold_out)
+        return [*self.input, *self.mediator, *self.shortcut_column, *(name for name in single if name is not None)]
+
+    def spelled_as_in(self, table: pd.DataFrame) -> "Columns":
+        spell = functools.partial(find_column, table)
+        given = {part: names for part, names in asdict(self).items() if names is not None}
+        return replace(
+            self, **{part: spell(it) if isinstance(it, str) else list(map(spell, it)) for part, it in given.items()}
+        )
+
+
+def custom_source(
+    path: Path,
+    columns: Columns,
+    *,
+    positive: str | None = None,
+    held_out: str | None = None,
+    input_kind: Kind | None = None,
+    mediator_kind: Kind | None = None,
+    mask_values: Sequence[int] | None = None,
+    backgrounds: Path | None = None,
+    size: int | None = None,
+) -> Source:
+    """`held_out` is the value of `columns.hold_out` that marks the test rows."""
+    table = read_numbered_table(path, columns.names())
+    columns = columns.spelled_as_in(table)
+    _check_columns(columns)
+    kinds = {"input": decide_kind(table, columns.input, path.parent, "input", input_kind)}
+    if columns.mediator:
+        given = mediator_kind or ("mask" if mask_values else None)
+        kinds["mediator"] = decide_kind(table, columns.mediator, path.parent, "mediator", given)
+    _check_options(kinds, mediator_kind, mask_values, backgrounds, size)
+
+    problems = Problems(path)
+    examples, pictures = _examples(path, table, columns, kinds, positive, held_out, size or DEFAULT_SIZE, problems)
+    pictures = replace(pictures, mask_values=mask_values)
+    _announce(examples, columns)
+    found = find_backgrounds(backgrounds) if backgrounds else []
+    if problems or not pictures.all_exist():
+        pictures.check(problems)
+        problems.refuse()
+
+    def decode(folder: Path, _scratch: Path) -> Examples:
+        empty = pictures.store(folder, problems)
+        problems.refuse()
+        if empty:
+            if len(empty) == examples.table["has_mediator"].sum():
+                remedy = "Check --mask-values against the values in the files" if mask_values else "Check the files"
+                raise UserError(f"Every mask in {columns.mediator[0]!r} is empty. {remedy}.")
+            say(f"{len(empty):,} masks are empty, and are taken to mean that there is no object: {spans(empty)[:200]}")
+        values = store_backgrounds(found, folder, pictures.size) if found else []
+        return replace(examples, backgrounds=values, notes={"empty_masks": len(empty)} if empty else {})
+
+    settings = {
+        **asdict(columns),
+        **{f"{role}_kind": kind for role, kind in kinds.items()},
+        "classes": examples.classes,
+        "held_out": held_out,
+        "mask_values": sorted(set(mask_values)) if mask_values else None,
+        "size": pictures.size if pictures.columns else None,
+        "backgrounds": np.bincount([value for _, value in found]).tolist() if found else None,
+    }
+    return Source("custom", settings, [path, *pictures.files(), *(file for file, _ in found)], decode)
+
+
+def _check_columns(columns: Columns) -> None:
+    if not columns.input:
+        raise UserError("--input needs the name of a column.")
+    if columns.split and columns.hold_out:
+        raise UserError("--split and --hold-out both choose the test rows. Pass one of them.")
+    for option in ("input", "mediator", "shortcut_column"):
+        names, flag = getattr(columns, option), "--" + option.replace("_", "-")
+        if columns.label in names:
+            raise UserError(f"{columns.label!r} is the label, so it cannot also be in {flag}.")
+        if len(set(names)) < len(names):
+            raise UserError(f"{flag} names a column twice: {some(names, 20)}.")
+
+
+def _check_options(
+    kinds: dict[str, Kind],
+    mediator_kind: Kind | None,
+    mask_values: Sequence[int] | None,
+    backgrounds: Path | None,
+    size: int | None,
+) -> None:
+    found = f"the input is {kinds['input']} and the mediator is {kinds.get('mediator', 'not given')}"
+    if mediator_kind and "mediator" not in kinds:
+        raise UserError("--mediator-kind needs --mediator.")
+    if mask_values and kinds.get("mediator") != "mask":
+        raise UserError(f"--mask-values needs a --mediator of masks, but {found}.")
+    if backgrounds and (kinds["input"], kinds.get("mediator")) != ("image", "mask"):
+        raise UserError(f"--backgrounds needs images as --input and masks as --mediator, but {found}.")
+    if size is not None and not {"image", "mask"} & set(kinds.values()):
+        raise UserError(f"--size is for images, but {found}. Leave it out.")
+
+
+def _examples(
+    path: Path,
+    table: pd.DataFrame,
+    columns: Columns,
+    kinds: dict[str, Kind],
+    positive: str | None,
+    held_out: str | None,
+    size: int,
+    problems: Problems,
+) -> tuple[Examples, Pictures]:
+    """Everything but the pixels, which are read only if the dataset has to be built."""
+
+    def filled(column: str) -> pd.Series:
+        problems.add_rows(table.index[table[column] == ""], f"{column!r} is empty.")
+        return table[column]
+
+    labels = unified(filled(columns.label))
+    classes = find_classes(labels, positive)
+    # Counted among the filled rows, so that a title or a blank line changes no id.
+    ids = filled(columns.id) if columns.id else pd.Series(range(1, len(table) + 1), table.index).astype(str)
+    for row, repeated in ids[ids.duplicated(keep=False) & (ids != "")].items():
+        problems.add(row, f"the id {repeated!r} repeats. For rows that belong together, use --group.")
+    rows = pd.DataFrame({"id": ids, "label": labels.map({name: at for at, name in enumerate(classes)})})
+    if columns.group:
+        rows["group"] = unified(filled(columns.group))
+    if columns.split:
+        rows["split"] = given_splits(table[columns.split], problems)
+    if columns.hold_out:
+        rows["split"] = held_out_splits(filled(columns.hold_out), held_out or "")
+
+    modalities, picture_columns = {}, []
+    for role, kind in kinds.items():
+        names = getattr(columns, role)
+        if kind == "text":
+            texts = read_text(table, names)
+            modalities[role] = Modality(kind, texts, {"reader": "text", "columns": names})
+            present = np.array([bool(text) for text in texts])
+        elif kind == "numbers":
+            preprocessing = describe_numbers(table, names)
+            values = read_numbers(table, preprocessing, problems)
+            modalities[role] = Modality(kind, values, preprocessing)
+            present = ~np.isnan(values).all(axis=1)
+        else:
+            modalities[role] = Modality(kind, None, {"reader": kind, "size": size})
+            present = ~is_gap(table[names[0]]).to_numpy()
+            files = iter(locate(table[names[0]][present], path.parent))
+            picture_columns.append(PictureColumn(role, kind == "mask", [next(files) if it else None for it in present]))
+        if role == "input":
+            problems.add_rows(table.index[~present], f"there is no input in {some(map(repr, names))}.")
+        else:
+            rows["has_mediator"] = present
+
+    used = {*columns.input, *columns.mediator, columns.label, columns.id}
+    spare = {
+        name: (unified(cells) if cells.nunique() <= MAX_SPARE_VALUES else cells).tolist()
+        for name, cells in table.items()
+        if name not in used
+    }
+    observed = {name: unified(filled(name)).tolist() for name in columns.shortcut_column}
+    examples = Examples(rows, classes, modalities["input"], modalities.get("mediator"), observed, spare)
+    return examples, Pictures(picture_columns, table.index.tolist(), size, None)
+
+
+def _announce(examples: Examples, columns: Columns) -> None:
+    for role, modality in (("input", examples.input), ("mediator", examples.mediator)):
+        if modality is None:
+            continue
+        say(f"{role.capitalize()}: {modality.kind}, from {some(getattr(columns, role))} (--{role}-kind overrules)")
+        for column, categories in modality.preprocessing.get("categories", {}).items():
+            say(f"  {column} holds categories: {some(categories, 8)}")
+    if len(examples.classes) == 2:
+        say(f"Positive class: {examples.classes[1]}, against {examples.classes[0]} (--positive overrules)")
+    else:
+        say(f"{len(examples.classes)} classes: {some(examples.classes, 12)}")

@@ -13,7 +13,7 @@ from tipmi_cli.errors import UserError, some
 from tipmi_cli.progress import say
 from tipmi_cli.sources.backgrounds import find_backgrounds, store_backgrounds
 from tipmi_cli.sources.kinds import decide_kind, read_text
-from tipmi_cli.sources.labels import find_classes, given_splits, held_out_splits, unified
+from tipmi_cli.sources.labels import code_labels, given_splits, held_out_splits, unified
 from tipmi_cli.sources.numbers import describe_numbers, is_gap, read_numbers
 from tipmi_cli.sources.paths import locate
 from tipmi_cli.sources.pictures import PictureColumn, Pictures
@@ -151,13 +151,12 @@ def _examples(
         problems.add_rows(table.index[table[column] == ""], f"{column!r} is empty.")
         return table[column]
 
-    labels = unified(filled(columns.label))
-    classes = find_classes(labels, positive)
+    labels, classes = code_labels(filled(columns.label), positive)
     # Counted among the filled rows, so that a title or a blank line changes no id.
     ids = filled(columns.id) if columns.id else pd.Series(range(1, len(table) + 1), table.index).astype(str)
     for row, repeated in ids[ids.duplicated(keep=False) & (ids != "")].items():
         problems.add(row, f"the id {repeated!r} repeats. For rows that belong together, use --group.")
-    rows = pd.DataFrame({"id": ids, "label": labels.map({name: at for at, name in enumerate(classes)})})
+    rows = pd.DataFrame({"id": ids, "label": labels})
     if columns.group:
         rows["group"] = unified(filled(columns.group))
     if columns.split:

@@ -10,7 +10,7 @@ from tipmi_cli.sources.tables import plain
 
 MAX_CLASSES = 1000
 # Words that settle which of two classes is positive where name order would not.
-POSITIVE_WORDS = {"yes", "y", "true", "positive", "pos", "present", "abnormal", "malignant", "case"}
+POSITIVE_WORDS = {"yes", "y", "true", "positive", "pos", "present", "abnormal", "malignant"}
 NEGATIVE_WORDS = {"no", "n", "false", "negative", "neg", "absent", "normal", "benign", "control", "none", "healthy"}
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -26,8 +26,21 @@ def unified(cells: pd.Series) -> pd.Series:
     return cells.map({cell: commonest.setdefault(_key(cell), cell) for cell, _ in spellings})
 
 
-def find_classes(labels: pd.Series, positive: str | None) -> list[str]:
-    """The classes of `unified` labels, in order of number or name; of two, the positive one is second."""
+def code_labels(labels: pd.Series, positive: str | None) -> tuple[pd.Series, list[str]]:
+    """Each row's class and the classes' names. `positive` becomes class 1, against all the rest."""
+    labels = unified(labels)
+    classes = _classes(labels)
+    if positive is None:
+        return labels.map({name: at for at, name in enumerate(classes)}), classes
+    chosen = next((name for name in classes if _key(name) == _key(positive)), None)
+    if chosen is None:
+        raise UserError(f"--positive {positive} is not a value of {labels.name!r}, which has {some(classes, 10)}.")
+    classes.remove(chosen)
+    return (labels == chosen).astype(int), [classes[0] if len(classes) == 1 else f"not {chosen}", chosen]
+
+
+def _classes(labels: pd.Series) -> list[str]:
+    """In order of number or name, unless the names of two say which is positive."""
     classes = sorted(set(labels) - {""}, key=_order)
     if len(classes) < 2:
         raise UserError(f"A classifier needs two classes or more, but {labels.name!r} has {some(classes) or 'none'}.")
@@ -36,15 +49,9 @@ def find_classes(labels: pd.Series, positive: str | None) -> list[str]:
             f"--label {labels.name} has {len(classes):,} different values in {len(labels):,} rows "
             f"({some(name[:30] for name in classes)}). Give a column of up to {MAX_CLASSES:,} classes that repeat."
         )
-    if positive is None:
-        first, second = map(plain, classes[:2])
-        backwards = (first in POSITIVE_WORDS) + (second in NEGATIVE_WORDS) > (first in NEGATIVE_WORDS)
-        return classes[::-1] if len(classes) == 2 and backwards and second not in POSITIVE_WORDS else classes
-    if _key(positive) not in map(_key, classes):
-        raise UserError(f"--positive {positive} is not a value of {labels.name!r}, which has {some(classes, 10)}.")
     if len(classes) > 2:
-        raise UserError(f"--positive needs two classes, but {labels.name!r} has {len(classes)}: {some(classes, 10)}.")
-    return sorted(classes, key=lambda name: _key(name) == _key(positive))
+        return classes
+    return sorted(classes, key=lambda name: (plain(name) in POSITIVE_WORDS) - (plain(name) in NEGATIVE_WORDS))
 
 
 def given_splits(cells: pd.Series, problems: Problems) -> pd.Series:

@@ -32,7 +32,7 @@ def command(
     group: Annotated[str | None, Option(metavar="COL", help="Rows that are never split, such as a patient's.")] = None,
     split: Annotated[str | None, Option(metavar="COL", help="Your own split: train, val or test.")] = None,
     hold_out: Annotated[str | None, Option(metavar="COL=VALUE", help="Make one site the test set.")] = None,
-    positive: Annotated[str | None, Option(metavar="VALUE", help="The positive one of two classes.")] = None,
+    positive: Annotated[str | None, Option(metavar="VALUE", help="The positive class, set against the rest.")] = None,
     shortcut_column: Annotated[
         list[str] | None, Option(metavar="COL[,COL]", help="An observed shortcut, such as the hospital.")
     ] = None,

@@ -1,0 +1,141 @@
+"""KL grades and joint space widths, from OAI's text and SAS tables or from NDA's."""
+
+import re
+import struct
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from tipmi_cli.artifacts.fingerprints import file_digest
+from tipmi_cli.errors import UserError, some
+from tipmi_cli.sources.koa.download import HOW_TO_GET, Download
+from tipmi_cli.sources.koa.visits import Visit
+from tipmi_cli.sources.tables import find_column, read_table
+
+WIDTHS = [f"JSW{at}" for at in range(150, 301, 25)] + [f"LJSW{at}" for at in range(700, 901, 25)]
+WIDTH_PROJECT = 16
+SUFFIXES = (".txt", ".sas7bdat", ".csv", ".xlsx")
+MAX_BYTES = 500 * 2**20
+
+# Values come bare or labelled, as in `1: Right`. SAS has a missing code for each letter, as in `.P: Prosthetic`.
+NUMBER = r"^([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?)\s*(?::.*)?$"
+MISSING = r"\.?[a-z_]?\s*(?::.*)?|na|n/a|nan|null"
+BARCODE = r"^(?:0?166(\d{8})|(0\d{7}))(?:\.0)?$"
+
+
+@dataclass(frozen=True)
+class Table:
+    what: str
+    stem: str
+    nda_stem: str
+    barcode: str
+    values: Sequence[str]
+
+
+GRADES_TABLE = Table("KL grades", "kxr_sq_bu", "oai_kxrsemiquant01", "BARCDBU", ["XRKL"])
+WIDTHS_TABLE = Table("joint space widths", "kxr_qjsw_duryea", "oai_kxrquantjsw01", "BARCDJD", WIDTHS)
+
+
+def find_table(download: Download, table: Table, visit: Visit) -> Path:
+    """The original format before NDA's, and text before SAS."""
+    stem = f"{table.stem}{visit.number:02}"
+    for name in (start + suffix for start in (stem, table.nda_stem) for suffix in SUFFIXES):
+        paths = [path for path in download.files if path.name.lower() == name]
+        if len(paths) > 1 and len(set(map(file_digest, paths))) > 1:
+            raise UserError(
+                f"There are different tables of {table.what}: {some(paths)}. "
+                "Pass a folder that holds one release as --tables-dir."
+            )
+        if paths:
+            return paths[0]
+    where = f"{download.root}{'' if download.root.exists() else ', which does not exist'}"
+    raise UserError(
+        f"No table of {table.what} for visit {visit} under {where}. Looked at any depth, in any letter case, "
+        f"for {stem}.txt, {stem}.sas7bdat and {table.nda_stem}.txt. The readings are a separate download from the "
+        f"images. {HOW_TO_GET}, download the X-ray image assessments, unzip them and pass that folder as --tables-dir."
+    )
+
+
+def read_readings(path: Path, table: Table, visit: Visit) -> pd.DataFrame:
+    """The visit's rows: `participant`, `side`, `project`, `series` ("" if not given) and the values, NaN if missing."""
+    if path.stem.lower() == table.nda_stem:
+        values = [name.lower() for name in table.values]
+        names = ["src_subject_id", "side", "readprj", "barcode", *values]
+        cells = _cells(path, [*names, "visit"])
+        # This also drops the second line, which describes the columns.
+        cells = cells[cells["visit"].str.upper().str.match(rf"{visit.code}\b")]
+    else:
+        values = [visit.code + name for name in table.values]
+        names = ["ID", "SIDE", "READPRJ", visit.code + table.barcode, *values]
+        cells = _cells(path, names)
+    if cells.empty:
+        raise UserError(f"{path} has no rows for visit {visit}. Pass another --visit, or download that visit's table.")
+    participant, side, project, barcode = (cells[name] for name in names[:4])
+
+    ids = participant.str.extract(r"^(\d{7})(?:\.0)?$")[0]
+    _require(ids.notna(), participant, participant, path, "an ID of 7 digits")
+    sides = _numbers(side.str.lower().replace({"right": "1", "left": "2"}), ids, path).map({1: "right", 2: "left"})
+    _require(sides.notna(), side, ids, path, "1 (right) or 2 (left)")
+    series = barcode.str.extract(BARCODE).fillna("")
+    series = series[0] + series[1]
+    _require((series != "") | _is_missing(barcode), barcode, ids, path, "a barcode such as 016601234504")
+    readings = {"participant": ids, "side": sides, "project": _numbers(project, ids, path), "series": series}
+    for name, column in zip(table.values, values, strict=True):
+        numbers = _numbers(cells[column], ids, path)
+        readings[name] = numbers.where(numbers >= 0)  # -999 is missing, and 0 is real.
+    return pd.DataFrame(readings)
+
+
+def _cells(path: Path, names: Sequence[str]) -> pd.DataFrame:
+    """The named columns as text."""
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is over {MAX_BYTES // 2**20} MB, far more than OAI's tables. Download it again.")
+    if path.suffix.lower() == ".sas7bdat":
+        cells = _read_sas(path)
+    elif path.suffix.lower() == ".xlsx":
+        cells = read_table(path, names)
+    else:
+        cells = _read_text(path, names)
+    cells.attrs["file"] = str(path)
+    return pd.DataFrame({name: cells[find_column(cells, name)] for name in names})
+
+
+def _read_sas(path: Path) -> pd.DataFrame:
+    try:
+        table = pd.read_sas(path, format="sas7bdat", encoding="latin-1")
+    except (ValueError, IndexError, AttributeError, AssertionError, struct.error):
+        raise UserError(f"{path} is cut off or not a SAS table. Download it again, or use the .txt version.") from None
+    return table.astype(object).where(table.notna(), "").map(lambda cell: str(cell).strip())
+
+
+def _read_text(path: Path, names: Sequence[str]) -> pd.DataFrame:
+    """OAI writes Latin-1 and `read_table` takes UTF-8. Only labels and comments go beyond ASCII."""
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, path.name)
+        copy.write_bytes(path.read_bytes().decode("ascii", "ignore").encode())
+        try:
+            return read_table(copy, names)
+        except UserError as error:
+            raise UserError(str(error).replace(str(copy), str(path))) from None
+
+
+def _is_missing(cells: pd.Series) -> pd.Series:
+    return cells.str.fullmatch(MISSING, case=False) | cells.isin(["-999", "-999.0"])
+
+
+def _numbers(cells: pd.Series, ids: pd.Series, path: Path) -> pd.Series:
+    # No value here reaches 1,000, so a comma can only be a decimal one.
+    numbers = cells.str.extract(NUMBER, flags=re.IGNORECASE)[0].str.replace(",", ".").astype(float)
+    _require(numbers.notna() | _is_missing(cells), cells, ids, path, "a number or a code for a missing value")
+    return numbers
+
+
+def _require(valid: pd.Series, cells: pd.Series, ids: pd.Series, path: Path, expected: str) -> None:
+    if not valid.all():
+        raise UserError(
+            f"{path}: {cells.name} is {cells[~valid].iloc[0][:40]!r} in the row of {ids[~valid].iloc[0][:40]!r}, where "
+            f"{expected} belongs. Use the table as downloaded, since saving from a spreadsheet can change values."
+        )

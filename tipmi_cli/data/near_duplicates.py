@@ -46,7 +46,7 @@ def _edges(images: np.ndarray, rows: np.ndarray) -> np.ndarray:
     small = np.empty((len(rows), GRID, GRID), np.int16)
     for at, row in enumerate(rows):
         image = Image.fromarray(images[row, :, :, 0] if images.shape[3] == 1 else images[row])
-        small[at] = image.convert("L").resize((GRID, GRID), Image.Resampling.BOX)
+        small[at] = np.asarray(image.convert("L").resize((GRID, GRID), Image.Resampling.BOX))
     edges = np.hstack([np.diff(small, axis=axis).reshape(len(rows), -1) for axis in (1, 2)], dtype=np.float32)
     edges /= np.maximum(np.linalg.norm(edges, axis=1, keepdims=True), 1)
     return edges

@@ -1,9 +1,9 @@
 """A user's own table as a source: an input, a label and perhaps a mediator in each row."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -43,11 +43,10 @@ class Columns:
         return [*self.input, *self.mediator, *self.shortcut_column, *(name for name in single if name is not None)]
 
     def spelled_as_in(self, table: pd.DataFrame) -> "Columns":
-        spell = functools.partial(find_column, table)
-        given = {part: names for part, names in asdict(self).items() if names is not None}
-        return replace(
-            self, **{part: spell(it) if isinstance(it, str) else list(map(spell, it)) for part, it in given.items()}
-        )
+        def spell(given: Any) -> Any:
+            return find_column(table, given) if isinstance(given, str) else [find_column(table, it) for it in given]
+
+        return replace(self, **{part: spell(given) for part, given in asdict(self).items() if given is not None})
 
 
 def custom_source(
@@ -73,8 +72,24 @@ def custom_source(
     _check_options(kinds, mediator_kind, mask_values, backgrounds, size)
 
     problems = Problems(path)
-    examples, pictures = _examples(path, table, columns, kinds, positive, held_out, size or DEFAULT_SIZE, problems)
-    pictures = replace(pictures, mask_values=mask_values)
+    size = size or DEFAULT_SIZE
+    rows, classes = _rows(table, columns, kinds["input"], positive, held_out, problems)
+    modalities, picture_columns = {}, []
+    for role, kind in kinds.items():
+        names = getattr(columns, role)
+        modalities[role], present = _modality(table, names, kind, size, problems)
+        if kind in ("image", "mask"):
+            files = iter(locate(table[names[0]][present], path.parent))
+            picture_columns.append(PictureColumn(role, kind == "mask", [next(files) if it else None for it in present]))
+        if role == "input":
+            problems.add_rows(table.index[~present], f"there is no input in {some(map(repr, names))}.")
+        else:
+            rows["has_mediator"] = present
+    observed = {name: unified(_filled(table[name], problems)).tolist() for name in columns.shortcut_column}
+    examples = Examples(
+        rows, classes, modalities["input"], modalities.get("mediator"), observed, _spare(table, columns)
+    )
+    pictures = Pictures(picture_columns, table.index.tolist(), size, mask_values)
     _announce(examples, columns)
     found = find_backgrounds(backgrounds) if backgrounds else []
     if problems or not pictures.all_exist():
@@ -135,66 +150,59 @@ def _check_options(
         raise UserError(f"--size is for images, but {found}. Leave it out.")
 
 
-def _examples(
-    path: Path,
-    table: pd.DataFrame,
-    columns: Columns,
-    kinds: dict[str, Kind],
-    positive: str | None,
-    held_out: str | None,
-    size: int,
-    problems: Problems,
-) -> tuple[Examples, Pictures]:
-    """Everything but the pixels, which are read only if the dataset has to be built."""
+def _filled(cells: pd.Series, problems: Problems) -> pd.Series:
+    problems.add_rows(cells.index[cells == ""], f"{cells.name!r} is empty.")
+    return cells
 
-    def filled(column: str) -> pd.Series:
-        problems.add_rows(table.index[table[column] == ""], f"{column!r} is empty.")
-        return table[column]
 
-    labels, classes = code_labels(filled(columns.label), positive)
-    # Counted among the filled rows, so that a title or a blank line changes no id.
-    ids = filled(columns.id) if columns.id else pd.Series(range(1, len(table) + 1), table.index).astype(str)
+def _rows(
+    table: pd.DataFrame, columns: Columns, kind: Kind, positive: str | None, held_out: str | None, problems: Problems
+) -> tuple[pd.DataFrame, list[str]]:
+    """`Examples.table` and the names of the classes."""
+    labels, classes = code_labels(_filled(table[columns.label], problems), positive)
+    ids = _filled(table[columns.id], problems) if columns.id else _default_ids(table[columns.input[0]], kind)
     for row, repeated in ids[ids.duplicated(keep=False) & (ids != "")].items():
         problems.add(row, f"the id {repeated!r} repeats. For rows that belong together, use --group.")
     rows = pd.DataFrame({"id": ids, "label": labels})
     if columns.group:
-        rows["group"] = unified(filled(columns.group))
+        rows["group"] = unified(_filled(table[columns.group], problems))
     if columns.split:
         rows["split"] = given_splits(table[columns.split], problems)
     if columns.hold_out:
-        rows["split"] = held_out_splits(filled(columns.hold_out), held_out or "")
+        rows["split"] = held_out_splits(_filled(table[columns.hold_out], problems), held_out or "")
+    return rows, classes
 
-    modalities, picture_columns = {}, []
-    for role, kind in kinds.items():
-        names = getattr(columns, role)
-        if kind == "text":
-            texts = read_text(table, names)
-            modalities[role] = Modality(kind, texts, {"reader": "text", "columns": names})
-            present = np.array([bool(text) for text in texts])
-        elif kind == "numbers":
-            preprocessing = describe_numbers(table, names)
-            values = read_numbers(table, preprocessing, problems)
-            modalities[role] = Modality(kind, values, preprocessing)
-            present = ~np.isnan(values).all(axis=1)
-        else:
-            modalities[role] = Modality(kind, None, {"reader": kind, "size": size})
-            present = ~is_gap(table[names[0]]).to_numpy()
-            files = iter(locate(table[names[0]][present], path.parent))
-            picture_columns.append(PictureColumn(role, kind == "mask", [next(files) if it else None for it in present]))
-        if role == "input":
-            problems.add_rows(table.index[~present], f"there is no input in {some(map(repr, names))}.")
-        else:
-            rows["has_mediator"] = present
 
+def _modality(
+    table: pd.DataFrame, names: Sequence[str], kind: Kind, size: int, problems: Problems
+) -> tuple[Modality, np.ndarray]:
+    """The input or the mediator, and which rows have one. Pixels wait until the dataset has to be built."""
+    if kind == "text":
+        texts = read_text(table, names)
+        return Modality(kind, texts, {"reader": kind, "columns": names}), np.array([bool(text) for text in texts])
+    if kind == "numbers":
+        preprocessing = describe_numbers(table, names)
+        values = read_numbers(table, preprocessing, problems)
+        return Modality(kind, values, preprocessing), ~np.isnan(values).all(axis=1)
+    return Modality(kind, None, {"reader": kind, "size": size}), ~is_gap(table[names[0]]).to_numpy()
+
+
+def _spare(table: pd.DataFrame, columns: Columns) -> dict[str, Sequence[str]]:
     used = {*columns.input, *columns.mediator, columns.label, columns.id}
-    spare = {
+    return {
         name: (unified(cells) if cells.nunique() <= MAX_SPARE_VALUES else cells).tolist()
         for name, cells in table.items()
         if name not in used
     }
-    observed = {name: unified(filled(name)).tolist() for name in columns.shortcut_column}
-    examples = Examples(rows, classes, modalities["input"], modalities.get("mediator"), observed, spare)
-    return examples, Pictures(picture_columns, table.index.tolist(), size, None)
+
+
+def _default_ids(inputs: pd.Series, kind: Kind) -> pd.Series:
+    """File names where they tell the rows apart, or else a count of the filled rows, which no title can shift."""
+    if kind == "image":
+        stems = inputs.map(lambda cell: PureWindowsPath(cell).stem)
+        if stems.is_unique:
+            return stems
+    return pd.Series(range(1, len(inputs) + 1), inputs.index).astype(str)
 
 
 def _announce(examples: Examples, columns: Columns) -> None:

@@ -99,7 +99,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         if is_dicom(path):
             yield Image.fromarray(read_dicom(path).pixels)
             return
-        with Image.open(path, formats=FORMATS) as image:
+        # Given a name, Pillow maps an uncompressed TIFF into memory and garbles it if it is turned.
+        with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             # A phone's JPEG (MPO) carries previews as further frames.

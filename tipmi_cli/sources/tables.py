@@ -5,7 +5,7 @@ import glob
 import gzip
 import json
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -16,6 +16,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tipmi_cli.errors import UserError, some
+from tipmi_cli.sources.problems import spans
 
 MAX_BYTES = 2 * 2**30
 MAX_WORKBOOK_BYTES = 200 * 2**20
@@ -44,18 +45,13 @@ def find_column(table: pd.DataFrame, name: str) -> str:
         raise UserError(f"{where} has several columns like {name!r}: {some(map(repr, matches))}. Spell one exactly.")
     if not matches:
         header = some((repr(column[:200]) for column in table.columns), 40)
-        ragged = " Check that every row has as many cells as the header, and that every quote is closed."
-        raise UserError(f"{where} has no column {name!r}. The header found: {header}.{ragged * _unsplit(table)}")
+        raise UserError(f"{where} has no column {name!r}. The header found: {header}.")
     return matches[0]
 
 
 def plain(text: str) -> str:
     """What remains of a name or a value when letter case and stray spaces are forgiven."""
     return " ".join(text.split()).casefold()
-
-
-def _unsplit(table: pd.DataFrame) -> bool:
-    return any(separator in column for column in table.columns for separator in ",;\t|")
 
 
 def _read(path: Path, required: Sequence[str], numbered: bool) -> pd.DataFrame:
@@ -78,7 +74,7 @@ def _read(path: Path, required: Sequence[str], numbered: bool) -> pd.DataFrame:
         cause = str(error).split("Possible")[0].split("It was not")[0]
         raise UserError(
             f"{path} cannot be read as a table ({' '.join(cause.split())[:400]}). Save it as CSV UTF-8 or as xlsx, "
-            "with as many cells in each row as in the header."
+            "with one kind of line ending, every quote closed, and as many cells in each row as in the header."
         ) from error
     if table.empty:
         raise UserError(f"{path} has no rows below a header.")
@@ -111,19 +107,45 @@ def _cells(path: Path, grid: pd.DataFrame) -> pd.DataFrame:
 
 
 def _delimited(path: Path, required: Sequence[str], numbered: bool) -> pd.DataFrame:
-    options = "?, all_varchar=true, header=false, comment=''"
-    grid = _query(path, f"FROM read_csv({options}, hive_partitioning=false)")
-    cells = _cells(path, grid)
+    # Left to guess the quote, DuckDB takes apostrophes for one, or misses quotes that first come late in the file.
+    options = """?, all_varchar=true, header=false, comment='', quote='"', escape='"'"""
+    try:
+        cells = _cells(path, _query(path, f"FROM read_csv({options}, hive_partitioning=false)"))
+    except duckdb.InvalidInputException:
+        _refuse_ragged(path, required)
+        raise
     if numbered and len(cells):
         # DuckDB passes over titles and blank lines without saying where they were.
         delimiter = _query(path, f"SELECT Delimiter FROM sniff_csv({options})").iat[0, 0]
-        csv.field_size_limit(MAX_CELL_BYTES)
-        with _open(path) as file:
-            records = enumerate(csv.reader(file, delimiter=delimiter[0]), 1)
-            numbers = [number for number, record in records if "".join(record).strip()]
+        numbers = [number for number, record in _records(path, delimiter[0]) if "".join(record).strip()]
         if len(numbers) >= len(cells):
             cells.index = numbers[-len(cells) :]
-    return _below_header(path, cells, required)
+    table = _below_header(path, cells, required)
+    if not _holds(table.columns, required):
+        _refuse_ragged(path, required)
+    return table
+
+
+def _records(path: Path, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(MAX_CELL_BYTES)
+    with _open(path) as file:
+        yield from enumerate(csv.reader(file, delimiter=delimiter), 1)
+
+
+def _refuse_ragged(path: Path, required: Sequence[str]) -> None:
+    """DuckDB reads a ragged file as one column without complaint, so name the rows that are to blame."""
+    for delimiter in ",;\t|":
+        records = _records(path, delimiter)
+        header = next((record for _, record in islice(records, HEADER_WITHIN_ROWS) if _holds(record, required)), None)
+        if (
+            required
+            and header
+            and (rows := [number for number, record in records if record and len(record) != len(header)])
+        ):
+            raise UserError(
+                f"{path}, {spans(rows)}: there are not {len(header)} cells, as in the header. Look for a missing cell, "
+                f"an open quote, or a {delimiter!r} in a cell that is not in double quotes."
+            )
 
 
 def _open(path: Path) -> TextIO:

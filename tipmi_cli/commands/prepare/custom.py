@@ -28,7 +28,7 @@ def command(
     mediator: Annotated[
         list[str] | None, Option(metavar=COLUMNS, help="What the teachers see: images, masks, text or numbers.")
     ] = None,
-    id: Annotated[str | None, Option(metavar="COL", help="Unique names; by default rows are counted from 1.")] = None,
+    id: Annotated[str | None, Option(metavar="COL", help="Unique names; else file names or a count.")] = None,
     group: Annotated[str | None, Option(metavar="COL", help="Rows that are never split, such as a patient's.")] = None,
     split: Annotated[str | None, Option(metavar="COL", help="Your own split: train, val or test.")] = None,
     hold_out: Annotated[str | None, Option(metavar="COL=VALUE", help="Make one site the test set.")] = None,

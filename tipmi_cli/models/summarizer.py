@@ -4,38 +4,37 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tipmi_cli.artifacts.fingerprints import file_digest, fingerprint
+import torch
+
+from tipmi_cli.artifacts.fingerprints import fingerprint
 from tipmi_cli.errors import Failure, UserError
-from tipmi_cli.parallel import in_threads
+from tipmi_cli.models.compute import Compute
+from tipmi_cli.models.hub import model_identity
 
 # The paper does not give its prompt. The request comes last, where a small model still heeds it.
 CHAT_PROMPT = "Review: {review}\n\nSummarize this food review in one short sentence."
 SEQ2SEQ_PROMPT = "summarize: {review}"
 REVIEW_TOKENS = 400
 """Leaves room for the prompt and the summary in a context of 512."""
-MODEL_FILES = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt"}
 
 
 def summarizer_fingerprint(folder: Path, summary_tokens: int) -> str:
-    files = sorted(path for path in folder.iterdir() if path.suffix in MODEL_FILES)
-    return fingerprint(list(in_threads(file_digest, files)), CHAT_PROMPT, SEQ2SEQ_PROMPT, REVIEW_TOKENS, summary_tokens)
+    return fingerprint(model_identity(str(folder)), CHAT_PROMPT, SEQ2SEQ_PROMPT, REVIEW_TOKENS, summary_tokens)
 
 
 def summarize(
-    reviews: Sequence[str], folder: Path, device: Any, dtype: Any, batch_size: int, summary_tokens: int
+    reviews: Sequence[str], folder: Path, compute: Compute, batch_size: int, summary_tokens: int
 ) -> Iterator[tuple[str, str]]:
     """Yield each review with its greedy summary. The longest go first, so that a lack of memory shows at once."""
-    import torch
-
-    model, tokenizer = _load(folder, dtype)
-    model.to(device)
+    model, tokenizer = _load(folder, torch.bfloat16 if compute.bf16 else torch.float32)
+    model.to(compute.device)
     chat = not model.config.is_encoder_decoder
     ordered = sorted(reviews, key=len, reverse=True)
     for start in range(0, len(ordered), batch_size):
         batch = ordered[start : start + batch_size]
         prompts = [_prompt(tokenizer, review, chat) for review in batch]
         # A chat template writes its own special tokens.
-        inputs = tokenizer(prompts, padding=True, add_special_tokens=not chat, return_tensors="pt").to(device)
+        inputs = tokenizer(prompts, padding=True, add_special_tokens=not chat, return_tensors="pt").to(compute.device)
         try:
             outputs = model.generate(
                 input_ids=inputs.input_ids,
@@ -62,7 +61,7 @@ def _prompt(tokenizer: Any, review: str, chat: bool) -> str:
     return tokenizer.apply_chat_template([message], tokenize=False, add_generation_prompt=True)
 
 
-def _load(folder: Path, dtype: Any) -> tuple[Any, Any]:
+def _load(folder: Path, dtype: torch.dtype) -> tuple[Any, Any]:
     import transformers
 
     remedy = "Pass --summarizer a chat model such as HuggingFaceTB/SmolLM2-135M-Instruct, or a seq2seq one such as T5."

@@ -83,6 +83,10 @@ def _take_correlation(flags: PrepareFlags) -> tuple[float, PrepareFlags]:
     correlation, *others = flags.correlations() or [HELPFUL_CORRELATION]
     if others or not 0 < correlation < 1:
         raise UserError(f"--task helpful takes one --correlation above 0 and below 1, not {flags.correlation}.")
+    if flags.shortcut_names() and correlation != HELPFUL_CORRELATION:
+        raise UserError(
+            f"With --task helpful, injected shortcuts stay at {HELPFUL_CORRELATION}: drop --shortcuts or --correlation."
+        )
     return correlation, replace(flags, correlation=None)
 
 
@@ -96,6 +100,6 @@ def _summarizer(name: str, cache: Path, tokens: int, batch_size: int, device: st
     folder = model_folder(name)
 
     def write(reviews: Sequence[str]) -> Iterator[tuple[str, str]]:
-        return summarize(reviews, folder, compute.device, compute.dtype, batch_size, tokens)
+        return summarize(reviews, folder, compute, batch_size, tokens)
 
     return Summarizer(name, summarizer_fingerprint(folder, tokens), write, cache)

@@ -1,0 +1,101 @@
+"""Decodes the birds, their masks and their backgrounds."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tipmi_cli.data.examples import Examples, Modality, Source
+from tipmi_cli.data.image_writer import ImageWriter
+from tipmi_cli.errors import UserError, some
+from tipmi_cli.parallel import in_threads
+from tipmi_cli.progress import say, track
+from tipmi_cli.sources.backgrounds import store_backgrounds
+from tipmi_cli.sources.images import read_image, read_mask
+from tipmi_cli.sources.problems import Problems, attempt
+from tipmi_cli.sources.waterbirds.birds import find_masks, read_cub, read_ready_made
+from tipmi_cli.sources.waterbirds.places import HOW_TO_GET, find_places
+
+DEFAULT_SIZE = 256
+CUB_SHORTCUTS = ("background", "squares")
+
+
+def waterbirds_source(
+    cub: Path | None,
+    ready_made: Path | None = None,
+    backgrounds: Path | None = None,
+    size: int | None = None,
+    shortcuts: Sequence[str] | None = None,
+) -> Source:
+    """CUB's birds, or with `ready_made` that folder's pictures, for which `cub` gives only the masks."""
+    side = size or DEFAULT_SIZE
+    if ready_made:
+        birds = read_ready_made(ready_made)
+    elif cub:
+        birds = read_cub(cub)
+    else:
+        raise UserError("Pass --cub-dir DIR with --backgrounds DIR, or --waterbirds-dir DIR for the ready-made folder.")
+    defaults = () if ready_made else CUB_SHORTCUTS
+    _check_backgrounds(backgrounds, "background" in (defaults if shortcuts is None else shortcuts), bool(ready_made))
+    images = [birds.images / file for file in birds.table["file"]]
+    masks = find_masks(cub, birds) if cub else []
+    missing = [path for path in images + masks if not path.is_file()]
+    if missing:
+        raise UserError(
+            f"{len(missing):,} of the images and masks that {birds.indexes[0]} lists are missing: {some(missing, 3)}. "
+            "Unpack the download again."
+        )
+    places = find_places(backgrounds, most=len(images)) if backgrounds else []
+
+    def decode(folder: Path, scratch: Path) -> Examples:
+        _store(images, read_image, folder / "input.npy", side, 3, "images")
+        if masks:
+            _store(masks, read_mask, folder / "mediator.npy", side, 1, "masks")
+        else:
+            say("There is no mediator, so only the baselines can train. Pass --cub-dir to add CUB's masks.")
+        observed: dict[str, Any] = {"place": list(birds.table["place"])} if ready_made else {}
+        return Examples(
+            birds.table.filter(["id", "label", "split"]),
+            ["landbird", "waterbird"],
+            Modality("image", preprocessing={"reader": "image", "size": side}),
+            Modality("mask") if masks else None,
+            observed=observed,
+            spare={"species": list(birds.table["species"])},
+            backgrounds=store_backgrounds(places, folder, side) if places else (),
+        )
+
+    # The list of files does not say where the land ends and the water begins.
+    counts = [sum(value == side_value for _, value in places) for side_value in (0, 1)]
+    settings = {"size": side, "ready_made": bool(ready_made), "masks": bool(masks), "backgrounds": counts}
+    files = [*birds.indexes, *images, *masks, *(path for path, _ in places)]
+    return Source("waterbirds", settings, files, decode, recipe="paper", shortcuts=defaults, public=True)
+
+
+def _check_backgrounds(folder: Path | None, wanted: bool, ready_made: bool) -> None:
+    if ready_made and (wanted or folder):
+        raise UserError(
+            "The ready-made pictures already have their backgrounds, as the observed shortcut 'place'. Leave out "
+            "--backgrounds and the background shortcut, or leave out --waterbirds-dir to build from CUB."
+        )
+    if wanted and not folder:
+        raise UserError(f"The background shortcut needs backgrounds. {HOW_TO_GET} Or name other --shortcuts.")
+    if folder and not wanted:
+        raise UserError(
+            "--backgrounds serves the background shortcut, which --shortcuts leaves out. For backgrounds that say "
+            "nothing about the label, name that shortcut and give it --correlation 0.5."
+        )
+
+
+def _store(
+    paths: list[Path], read: Callable[[Path, int], np.ndarray], out: Path, size: int, channels: int, what: str
+) -> None:
+    problems = Problems(f"The folder of {what}")
+    decoded = in_threads(lambda path: attempt(read, path, size), paths)
+    with ImageWriter(out, size, channels) as writer:
+        for image in track(decoded, f"Reading {what}", len(paths)):
+            if isinstance(image, UserError):
+                problems.add(None, str(image))
+            else:
+                writer.append(image)
+    problems.refuse()

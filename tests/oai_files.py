@@ -108,7 +108,7 @@ def write_images(root, people, layout="unpacked", visit=1):
     folder = root / {"nested": "Package 1/results/12m/12m", "nda": "image03/12m"}.get(layout, "results")
     folder.mkdir(parents=True, exist_ok=True)
     if layout == "zipped":
-        with zipfile.ZipFile(folder / "12m.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        with zipfile.ZipFile(folder / "12m.zip", "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for name, content in members.items():
                 archive.writestr(name, content)
         return

@@ -78,6 +78,13 @@ def test_several_frames_are_refused():
         read(dicom(np.stack([RAMP, RAMP])))
 
 
+def test_a_damaged_jpeg_2000_stream_is_refused():
+    content = dicom(RAMP, syntax=uid.JPEG2000Lossless)
+    start = content.index(b"\xff\x4f\xff\x51") + 8
+    with pytest.raises(UserError, match="damaged"):
+        read(content[:start] + b"\x99" * 60 + content[start + 60 :])
+
+
 def test_a_missing_decoder_names_the_extra(monkeypatch):
     content = dicom(RAMP, syntax=uid.JPEG2000Lossless)
     monkeypatch.setattr(pydicom.pixels.get_decoder(uid.JPEG2000Lossless), "_available", {})

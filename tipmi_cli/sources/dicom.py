@@ -122,14 +122,16 @@ def _pixels(dataset: "Dataset", name: str) -> np.ndarray:
 def _decode(dataset: "Dataset", name: str) -> np.ndarray:
     from pydicom import pixels, uid
 
+    syntax = dataset.file_meta.TransferSyntaxUID
+    decoder = "openjpeg" if syntax in uid.JPEG2000TransferSyntaxes else "gdcm"
+    installed = importlib.util.find_spec(decoder) is not None
     try:
-        return pixels.pixel_array(dataset)
+        # pydicom would try GDCM first, which aborts the whole process on a damaged JPEG 2000 stream.
+        return pixels.pixel_array(dataset, decoding_plugin="pylibjpeg" if decoder == "openjpeg" and installed else "")
     except RuntimeError:
         # Pillow stands in for some of these decoders, and then fails on their 12-bit forms.
-        syntax = dataset.file_meta.TransferSyntaxUID
-        decoder = "openjpeg" if syntax in uid.JPEG2000TransferSyntaxes else "gdcm"
         jpeg = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *uid.JPEG2000TransferSyntaxes)
-        if syntax in jpeg and importlib.util.find_spec(decoder) is None:
+        if syntax in jpeg and not installed:
             raise MissingDecoder(
                 f"{name} is compressed ({syntax.name}) and needs the `dicom` extra. "
                 'Run `pip install ".[dicom]"` in the tipmi checkout.'

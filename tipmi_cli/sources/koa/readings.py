@@ -115,7 +115,7 @@ def _read_text(path: Path, names: Sequence[str]) -> pd.DataFrame:
     """OAI writes Latin-1 and `read_table` takes UTF-8. Only labels and comments go beyond ASCII."""
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, path.name)
-        copy.write_bytes(path.read_bytes().decode("ascii", "ignore").encode())
+        copy.write_text(path.read_text("utf-8-sig", errors="replace"), "utf-8")
         try:
             return read_table(copy, names)
         except UserError as error:

@@ -241,3 +241,17 @@ def test_mediator_leak_adds_a_measurement_that_follows_the_shortcut(prepare_koa,
     dataset = prepared(tmp_path)
     mediators = np.asarray(dataset.mediators(np.arange(40)).array)
     assert mediators.shape == (40, 17) and np.array_equal(mediators[:, -1], dataset.rows["v1"])
+
+
+def test_knees_go_through_teach_and_distill_with_each_participant_in_one_fold(tipmi, oai, tmp_path):
+    download(oai, cohort(30))
+    tipmi("prepare", "koa", "--oai-dir", oai, "--size", 32)
+    tipmi("teach", "--folds", 2, "--epochs", 2)
+    tipmi("distill", "--model", "small-cnn", "--epochs", 1)
+    labels = pd.read_parquet(tmp_path / "tipmi-work/soft-labels/default.parquet")
+    dataset = prepared(tmp_path)
+    training = dataset.rows.iloc[dataset.select("train")]
+    labels = labels.set_index("id").loc[training["id"][training["has_mediator"]]]
+    assert set(labels["fold"]) == {0, 1} and (labels.groupby(lambda id: id[:7])["fold"].nunique() == 1).all()
+    assert np.isfinite(labels.drop(columns="fold")).all(axis=None)
+    assert any((tmp_path / "tipmi-work/runs/tipmi").glob("*.safetensors"))

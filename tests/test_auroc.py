@@ -1,0 +1,74 @@
+"""The bilinear AUROC and its bootstrap, against scikit-learn and against shifts drawn at random."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+
+from tipmi_cli.metrics import bootstrap
+from tipmi_cli.metrics.auroc import shifted_aurocs
+from tipmi_cli.metrics.classification import calibration_error, classification_figures
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(classes=st.integers(2, 4), count=st.integers(1, 4), seed=st.integers(0, 10**6))
+def test_any_shift_equals_a_weighted_auroc(classes, count, seed):
+    random = np.random.default_rng(seed)
+    cells = np.concatenate([np.arange(classes * count), random.integers(classes * count, size=60)])
+    labels, setting = np.divmod(cells, count)
+    probabilities = random.random((len(cells), classes)).round(1)  # many ties
+    shift = random.dirichlet(np.ones(count), classes)
+    counts = random.integers(1, 4, len(cells)).astype(float)
+
+    weights = counts * shift[labels, setting] / np.bincount(cells, counts)[cells] * np.bincount(labels, counts)[labels]
+    positives = [1] if classes == 2 else range(classes)
+    expected = np.mean([roc_auc_score(labels == c, probabilities[:, c], sample_weight=weights) for c in positives])
+    assert shifted_aurocs(probabilities, labels, setting, shift[None], counts[:, None]).item() == pytest.approx(
+        expected
+    )
+
+
+def test_only_shifts_that_weigh_an_empty_cell_are_undefined():
+    labels, setting = np.array([0, 0, 1]), np.array([0, 1, 1])
+    probabilities = np.array([[0.9, 0.1], [0.1, 0.9], [0.5, 0.5]])
+    shifts = np.array([[[0.75, 0.25], [0, 1]], [[0.5, 0.5], [0.5, 0.5]]])
+    aurocs = shifted_aurocs(probabilities, labels, setting, shifts, np.ones((3, 1)))
+    np.testing.assert_allclose(aurocs, [[0.75, np.nan]])
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_one_class_has_no_auroc(classes):
+    labels, shift = np.ones(4, int), np.ones((1, classes, 1))
+    assert np.isnan(shifted_aurocs(np.full((4, classes), 0.5), labels, 0 * labels, shift, np.ones((4, 1)))).all()
+
+
+def test_resamples_keep_groups_whole_whatever_the_block_size(monkeypatch):
+    groups = np.array([0, 1, 1, 2, 0, 3])
+    whole = np.hstack(list(bootstrap.group_weights(groups, 50)))
+    monkeypatch.setattr(bootstrap, "WEIGHTS_PER_BLOCK", 20)
+    np.testing.assert_array_equal(np.hstack(list(bootstrap.group_weights(groups, 50))), whole)
+    assert whole.shape == (6, 51) and (whole[:, 0] == 1).all() and whole[:, 1:].std() > 0
+    assert (whole[0] == whole[4]).all() and (whole[1] == whole[2]).all() and (whole[[0, 1, 3, 5]].sum(0) == 4).all()
+
+
+def test_intervals_cover_the_true_auroc_when_rows_come_in_groups():
+    random, covered = np.random.default_rng(0), 0
+    groups = np.repeat(np.arange(80), 4)
+    labels = groups % 2
+    for _ in range(60):
+        scores = labels + random.normal(size=80)[groups]
+        weights = np.hstack(list(bootstrap.group_weights(groups, 200)))
+        draws = shifted_aurocs(np.stack([-scores, scores], 1), labels, 0 * labels, np.ones((1, 2, 1)), weights)
+        _, low, high = bootstrap.interval(draws[:, 0])
+        covered += low <= 0.7602 <= high  # the normal distribution function at 1 / sqrt(2)
+    assert covered >= 52
+
+
+def test_figures_by_hand():
+    scores, labels = np.array([0.25, 0.25, 0.75, 0.75]), np.array([0, 1, 1, 1])
+    probabilities = np.stack([1 - scores, scores], 1)
+    figures = classification_figures(probabilities, (scores > 0.5).astype(int), labels, np.array([1, 2, 1, 1.0]))
+    assert (figures["sensitivity"], figures["specificity"], figures["accuracy"]) == (0.5, 1, 0.6)
+    assert figures["brier"] == pytest.approx((3 * 0.25**2 + 2 * 0.75**2) / 5)
+    assert calibration_error(probabilities, labels, np.array([3, 1, 1, 1.0])) == pytest.approx(0.5 / 6)

@@ -1,0 +1,89 @@
+"""The paper's figure: AUROC against the shortcut's correlation with the label at test time."""
+
+import io
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+
+import matplotlib
+import pandas as pd
+from matplotlib.figure import Figure
+
+from tipmi_cli.artifacts.atomic import replacing
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart; markers and dashes carry on past its end.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+MARKERS = "osD^vP"
+DASHES = ["-", "--", ":"]
+PANELS_PER_ROW = 3
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    axis: str
+    trained_at: float
+    curves: pd.DataFrame
+    """`name`, `p`, `auroc`, `auroc_low`, `auroc_high`."""
+
+
+def slices(shifts: pd.DataFrame, name: str, trained_at: dict[str, tuple[str, float]], title: str = "") -> list[Panel]:
+    """A panel for each shortcut, varied with the other at 0.5, with a curve for each value of the column `name`.
+
+    `trained_at` gives each of `v1` and `v2` its name and its correlation in training.
+    """
+    panels = []
+    for column, (shortcut, correlation) in trained_at.items():
+        rows = shifts.dropna(subset="auroc")
+        heading = [title] if title else []
+        for other in trained_at.keys() - {column}:
+            rows = rows[rows[f"p_{other}"] == 0.5]
+            heading.append(f"{trained_at[other][0]} at 0.5")
+        if len(rows):
+            curves = rows.assign(name=rows[name], p=rows[f"p_{column}"])
+            axis = f"{shortcut}: P({column} = 1 | Y = 1) at test"
+            panels.append(Panel(", ".join(heading), axis, correlation, curves))
+    return panels
+
+
+def write_figure(panels: list[Panel], stem: Path) -> bytes | None:
+    """Write STEM.png and STEM.pdf and return the PNG; with no panels, remove them."""
+    files = {kind: stem.with_name(f"{stem.name}.{kind}") for kind in ("pdf", "png")}
+    if not panels:
+        for file in files.values():
+            file.unlink(missing_ok=True)
+        return None
+    # A user's label such as $x$ is text, not mathematics.
+    with matplotlib.rc_context({"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9}):
+        figure = _draw(panels)
+        for kind, file in files.items():
+            content = io.BytesIO()
+            figure.savefig(content, format=kind, dpi=150)
+            with replacing(file) as draft:
+                draft.write_bytes(content.getvalue())
+    return content.getvalue()
+
+
+def _draw(panels: list[Panel]) -> Figure:
+    columns = min(len(panels), PANELS_PER_ROW)
+    rows = -(-len(panels) // columns)
+    figure = Figure(figsize=(3.9 * columns + 1.4, 3.3 * rows), layout="constrained")
+    names = list(dict.fromkeys(name for panel in panels for name in panel.curves["name"]))
+    styles = {
+        name: {"color": colour, "marker": marker, "linestyle": DASHES[number // len(COLOURS) % len(DASHES)]}
+        for number, (name, colour, marker) in enumerate(zip(names, cycle(COLOURS), cycle(MARKERS)))
+    }
+    lines = {}
+    for number, panel in enumerate(panels, 1):
+        axes = figure.add_subplot(rows, columns, number, title=panel.title, xlabel=panel.axis, ylabel="AUROC")
+        for name, curve in panel.curves.sort_values("p").groupby("name"):
+            style = styles[name]
+            (lines[name],) = axes.plot(curve["p"], curve["auroc"], markersize=3.5, linewidth=1.3, **style)
+            axes.fill_between(
+                curve["p"], curve["auroc_low"], curve["auroc_high"], color=style["color"], alpha=0.1, lw=0
+            )
+        axes.axvline(panel.trained_at, color="grey", linestyle="--", linewidth=1)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    figure.legend([lines[name] for name in names], names, loc="outside right upper", frameon=False)
+    return figure

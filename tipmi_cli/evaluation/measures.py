@@ -1,0 +1,174 @@
+"""One run's figures, from its scores."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from tipmi_cli.evaluation.scores import ScoredRun
+from tipmi_cli.evaluation.shifts import FIRST_OF_GRID, INDEPENDENT, SOURCE, Shifts
+from tipmi_cli.evaluation.units import Units, paintings
+from tipmi_cli.metrics.auroc import shifted_aurocs
+from tipmi_cli.metrics.bootstrap import group_weights, interval
+from tipmi_cli.metrics.classification import classification_figures, confusion, squared_errors
+
+HEADLINES = ["auroc_source", "auroc_independent", "auroc_worst"]
+SMALL_CELL = 20
+MMD_BANDWIDTH = 0.5
+MMD_ROWS = 500
+MMD_VALUES = 6
+"""Of a shortcut with more values, only the commonest are compared."""
+
+
+@dataclass(frozen=True)
+class Aurocs:
+    draws: pd.DataFrame
+    """The three headline AUROCs: of the test rows in the first row, then of each resample."""
+    grid: pd.DataFrame
+    """`p_v1`, `p_v2`, `auroc`, `auroc_low`, `auroc_high`."""
+
+
+def bootstrap_aurocs(probabilities: np.ndarray, units: Units, shifts: Shifts, resamples: int) -> Aurocs:
+    groups = pd.factorize(units.table["group"])[0]
+    # With one group every resample is the sample, and an interval of no width would claim certainty.
+    blocks = group_weights(groups, resamples if groups.max() > 0 else 0)
+    draws = np.concatenate(
+        [shifted_aurocs(probabilities, units.labels, units.settings, shifts.tables, weights) for weights in blocks]
+    )
+    on_grid = draws[:, FIRST_OF_GRID:]
+    headlines = {
+        "auroc_source": draws[:, SOURCE],
+        "auroc_independent": draws[:, INDEPENDENT] if units.shortcuts else np.nan,
+        "auroc_worst": on_grid.min(1) if len(shifts.grid) else np.nan,
+    }
+    auroc, low, high = interval(on_grid)
+    return Aurocs(pd.DataFrame(headlines), shifts.grid.assign(auroc=auroc, auroc_low=low, auroc_high=high))
+
+
+def summary_row(run: ScoredRun, aurocs: Aurocs, units: Units, shifts: Shifts) -> dict[str, object]:
+    estimates, lows, highs = interval(aurocs.draws.to_numpy())
+    figures = classification_figures(run.probabilities, run.predicted, units.labels, units.weights)
+    accuracies = units.cell_means(run.predicted == units.labels)
+    return {
+        **dict(zip(HEADLINES, estimates, strict=True)),
+        "worst_group_accuracy": np.nanmin(accuracies) if units.shortcuts else np.nan,
+        "flip_rate": flip_rate(run.predicted, units),
+        "parameters": run.manifest.details["parameters"],
+        "train_rows": run.manifest.details["train_rows"],
+        **{
+            f"{name}_{end}": bound
+            for name, low, high in zip(HEADLINES, lows, highs, strict=True)
+            for end, bound in (("low", low), ("high", high))
+        },
+        "auroc_test": figures.pop("auroc"),
+        **figures,
+        "threshold": run.manifest.details["threshold"],
+        "risk_gap": risk_gap(run.probabilities, units, shifts),
+        "conditional_mmd": conditional_mmd(run.probabilities, units),
+        "teacher_gap": teacher_gap(run, units),
+        "teacher": run.manifest.details.get("teacher"),
+        "teacher_auroc_train": run.teacher_auroc,
+        "teacher_auroc_test": teacher_test_auroc(run, units),
+    }
+
+
+def flip_rate(predicted: np.ndarray, units: Units) -> float:
+    """The share of examples whose predicted class changes under some painting (Veitch et al.'s stress test)."""
+    by_painting = predicted.reshape(-1, units.examples)
+    return float((by_painting != by_painting[0]).any(0).mean()) if len(by_painting) > 1 else np.nan
+
+
+def risk_gap(probabilities: np.ndarray, units: Units, shifts: Shifts) -> float:
+    """Proposition 2's left side: the most that any shift moves the Brier score from its value in training."""
+    if not units.shortcuts:
+        return np.nan
+    cell_risks = units.cell_means(squared_errors(probabilities, units.labels))
+    weights = shifts.tables * _class_shares(units)[:, None]
+    risks = np.where(weights > 0, weights * cell_risks, 0).sum((1, 2))
+    return float(np.abs(risks - risks[SOURCE]).max())
+
+
+def conditional_mmd(probabilities: np.ndarray, units: Units) -> float:
+    """Lemma B.1's sum_y P(y) MMD(f | y, v; f | y, v'), for the shortcut and the two values that give the most."""
+    # The same examples under every painting, so that a run that ignores an injected shortcut gets 0.
+    ranks = np.tile(np.random.default_rng(0).permutation(units.examples), len(paintings(units.shortcuts)))
+    order = np.argsort(ranks, kind="stable")
+    outputs, labels, shares = probabilities[order], units.labels[order], _class_shares(units)
+    present, totals = np.flatnonzero(shares), []
+    for name in units.shortcuts:
+        values = units.table[name].to_numpy()[order]
+        for pair in combinations(pd.Series(values).value_counts().index[:MMD_VALUES], 2):
+            cells = [[outputs[(labels == label) & (values == value)][:MMD_ROWS] for value in pair] for label in present]
+            totals.append(shares[present] @ [_mmd(*both) for both in cells])
+    return float(pd.Series(totals, dtype=float).max())
+
+
+def _mmd(first: np.ndarray, second: np.ndarray) -> float:
+    import torch
+
+    from tipmi_cli.metrics.kernels import gaussian_gram, mmd_squared
+
+    if not (len(first) and len(second)):
+        return np.nan
+    gram = gaussian_gram(torch.from_numpy(np.concatenate([first, second])), MMD_BANDWIDTH)
+    in_first = torch.arange(len(gram)) < len(first)
+    return float(mmd_squared(gram, in_first, ~in_first).clamp(min=0).sqrt())
+
+
+def teacher_gap(run: ScoredRun, units: Units) -> float:
+    """Proposition 2's right side: the worst cell's mean |teacher - student|, in probability."""
+    if run.teacher is None or np.isnan(run.teacher).all():
+        return np.nan
+    teacher = np.tile(run.teacher, (len(paintings(units.shortcuts)), 1))
+    return float(np.nanmax(units.cell_means(np.abs(teacher - run.probabilities).sum(1) / 2)))
+
+
+def teacher_test_auroc(run: ScoredRun, units: Units) -> float:
+    if run.teacher is None or not (taught := ~np.isnan(run.teacher[:, 0])).any():
+        return np.nan
+    teacher, labels = run.teacher[taught], units.labels[: units.examples][taught]
+    return classification_figures(teacher, teacher.argmax(1), labels, np.ones(len(labels)))["auroc"]
+
+
+def cell_accuracies(run: ScoredRun, units: Units) -> pd.DataFrame:
+    cells = units.cells().assign(accuracy=units.cell_means(run.predicted == units.labels).ravel())
+    return cells.assign(small=cells["examples"] < SMALL_CELL)
+
+
+def confusion_table(run: ScoredRun, units: Units) -> pd.DataFrame:
+    """Expected counts of examples, with injected shortcuts as in training."""
+    counts = confusion(units.labels, run.predicted, units.weights, len(units.classes))
+    pairs = pd.MultiIndex.from_product([units.classes] * 2, names=["label", "prediction"])
+    return pairs.to_frame(index=False).assign(examples=counts.ravel())
+
+
+def figures_by(run: ScoredRun, units: Units, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+    """The figures within each value of each column, which gives a value for every unit."""
+    records = []
+    for column, values in columns.items():
+        for value, rows in pd.Series(values).groupby(values, dropna=False).indices.items():
+            examples = len(rows) * units.examples // len(units.table)
+            figures = classification_figures(
+                run.probabilities[rows], run.predicted[rows], units.labels[rows], units.weights[rows]
+            )
+            records.append({"column": column, "value": value, "examples": examples, **figures})
+    return pd.DataFrame(records)
+
+
+def paired_differences(draws: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Each run's headline AUROCs minus each other run's, resample by resample."""
+    arrays = {name: frame[HEADLINES].to_numpy() for name, frame in draws.items()}
+    records = []
+    for first, second in combinations(arrays, 2):
+        for metric, difference, low, high in zip(HEADLINES, *interval(arrays[first] - arrays[second]), strict=True):
+            records += [
+                (first, second, metric, difference, low, high),
+                (second, first, metric, -difference, -high, -low),
+            ]
+    table = pd.DataFrame(records, columns=["run", "against", "metric", "difference", "low", "high"])
+    return table.dropna(subset="difference").sort_values(["run", "against"], kind="stable", ignore_index=True)
+
+
+def _class_shares(units: Units) -> np.ndarray:
+    return units.cell_sizes().sum(1) / len(units.table)

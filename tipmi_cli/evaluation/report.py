@@ -1,0 +1,169 @@
+"""What an evaluation shows: its report, its figure and its lines in the terminal."""
+
+import io
+import json
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from tipmi_cli.data.dataset import Dataset
+from tipmi_cli.evaluation.admission import Entry
+from tipmi_cli.evaluation.figures import slices, write_figure
+from tipmi_cli.evaluation.measures import HEADLINES, SMALL_CELL
+from tipmi_cli.evaluation.page import Sample, Section, write_page
+from tipmi_cli.evaluation.results import Evaluation
+from tipmi_cli.evaluation.tables import as_text, print_table, with_spread
+from tipmi_cli.progress import say
+
+ROBUSTNESS = [*HEADLINES, "worst_group_accuracy", "flip_rate"]
+CLASSIFICATION = ["auroc_test", "auprc", "accuracy", "sensitivity", "specificity", "macro_f1", "calibration_error"]
+TEACHER = ["teacher", "teacher_auroc_train", "teacher_auroc_test"]
+SAMPLES = 8
+SAMPLE_CHARACTERS = 400
+LEGEND = (
+    "auroc_source has the shortcuts as in training, auroc_independent has them unrelated to the label, and auroc_worst "
+    "is the lowest over all shifts. flip_rate is the share of examples whose class changes when a shortcut is repainted."
+)
+
+
+def print_evaluation(evaluation: Evaluation) -> None:
+    summary = evaluation.summary
+    columns = ["run", *ROBUSTNESS, "parameters", "train_rows"]
+    if not np.allclose(summary["auroc_test"], summary["auroc_source"]):
+        columns.insert(1, "auroc_test")
+    print_table(summary[columns].dropna(axis=1, how="all"))
+    if len(differences := _against_reference(evaluation)):
+        print(f"\nMinus {_reference(summary)}, with paired 95% intervals:")
+        print_table(differences)
+    for note in evaluation.notes:
+        say(f"Note: {note}")
+    say(f"Wrote {evaluation.folder / 'report.html'} and the tables beside it.")
+
+
+def headline_table(summary: pd.DataFrame) -> pd.DataFrame:
+    """The main figures, with intervals, and without the columns that are empty."""
+    table = summary[["run", "method", *ROBUSTNESS, "parameters", "train_rows"]].dropna(axis=1, how="all")
+    intervals = {name: with_spread(summary, name, f"{name}_low", f"{name}_high") for name in HEADLINES if name in table}
+    return table.assign(**intervals)
+
+
+def write_report(evaluation: Evaluation, dataset: Dataset, entries: list[Entry], samples: bool | None) -> None:
+    summary = evaluation.summary
+    figure = write_figure(slices(evaluation.shifts, "run", evaluation.trained_at), evaluation.folder / "shifts")
+    sections = [
+        Section(
+            "Summary", f"{LEGEND} Brackets hold 95% intervals from a bootstrap over groups.", headline_table(summary)
+        )
+    ]
+    if figure:
+        sections.append(Section("AUROC under shift", "The dashed line is the training value.", figure=figure))
+    confusion = evaluation.confusion.pivot_table("examples", ["run", "label"], "prediction", sort=False)
+    tables = [
+        (f"Minus {_reference(summary)}", "Both runs meet the same resamples.", _against_reference(evaluation)),
+        (
+            "Accuracy by group",
+            f"A group is a label with a value of each shortcut. * marks under {SMALL_CELL} examples.",
+            group_table(evaluation.groups, "run", dataset),
+        ),
+        ("By column", "", evaluation.by.drop(columns="method")),
+        (
+            "Classification",
+            "Injected shortcuts are as in training. Two classes are told apart at the run's stored threshold.",
+            _filled(summary, CLASSIFICATION),
+        ),
+        (
+            "Confusion",
+            "Examples by label and predicted class.",
+            confusion.map("{:.1f}".format).add_prefix("as ").reset_index(),
+        ),
+        (
+            "Teachers",
+            "How well the mediator predicts the label. The training figure is out of fold, except without cross-fitting.",
+            _filled(summary, TEACHER),
+        ),
+        (
+            "Proposition 2",
+            "The most that a shift moves the Brier score; how much the output depends on a shortcut within a class; and "
+            "the worst group's mean distance between the teacher's probability and the student's.",
+            _filled(summary, ["risk_gap", "conditional_mmd", "teacher_gap"]),
+        ),
+    ]
+    sections += [Section(title, text, table) for title, text, table in tables if len(table)]
+    settings = {"dataset": dataset.manifest.settings} | {entry.name: entry.manifest.settings for entry in entries}
+    sections += [sample_section(dataset, samples), Section("Settings", table=settings_table(settings))]
+    write_page(evaluation.folder / "report.html", "tipmi evaluation", evaluation.notes, sections)
+
+
+def group_table(groups: pd.DataFrame, column: str, dataset: Dataset) -> pd.DataFrame:
+    """A row for each cell, with the accuracy of each value of `column`."""
+    cell = ["label", *dataset.slots, "examples"]
+    examples = as_text(groups[["examples"]])["examples"].to_numpy() + np.where(groups["small"], " *", "").astype(object)
+    wide = groups.assign(examples=examples).pivot_table("accuracy", cell, column, sort=False)
+    # A run may be called "label", so the two halves are joined without matching names.
+    names = {slot: f"{slot}: {shortcut.name}" for slot, shortcut in dataset.slots.items()}
+    return pd.concat([wide.index.to_frame(index=False).rename(columns=names), wide.reset_index(drop=True)], axis=1)
+
+
+def settings_table(settings: dict[str, dict[str, Any]]) -> pd.DataFrame:
+    lines = [
+        ", ".join(f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in own.items())
+        for own in settings.values()
+    ]
+    return pd.DataFrame({"of": list(settings), "settings": lines})
+
+
+def sample_section(dataset: Dataset, wanted: bool | None) -> Section:
+    """Reports get shared, so a private dataset's inputs appear only on request."""
+    if not (dataset.public if wanted is None else wanted):
+        return Section("Sample inputs", "Left out. Pass --samples to show them.")
+    import torch
+
+    from tipmi_cli.data.values import Images, Texts
+
+    rows = dataset.rows.iloc[dataset.select("train")].sample(frac=1, random_state=0)
+    turn = rows.groupby(["label", *dataset.slots]).cumcount()
+    rows = rows.loc[turn.sort_values(kind="stable").index[:SAMPLES]].sort_values(["label", *dataset.slots])
+    values = dataset.inputs(rows.index.to_numpy())
+    contents: list[bytes | str]
+    if isinstance(values, Images):
+        images = values.load(torch.arange(len(rows)), torch.device("cpu"))
+        contents = [_png(image.permute(1, 2, 0).squeeze(2).numpy()) for image in images]
+    else:
+        texts = (
+            values.texts if isinstance(values, Texts) else [", ".join(map("{:g}".format, row)) for row in values.array]
+        )
+        contents = [text[:SAMPLE_CHARACTERS] + "..." * (len(text) > SAMPLE_CHARACTERS) for text in texts]
+    captions = [
+        ", ".join([dataset.classes[row["label"]], *(f"{s.name} {s.values[row[v]]}" for v, s in dataset.slots.items())])
+        for _, row in rows.iterrows()
+    ]
+    return Section(
+        "Sample inputs", "Training inputs as models see them.", samples=list(map(Sample, captions, contents))
+    )
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    image, content = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((256, 256))
+    image.save(content, "png")
+    return content.getvalue()
+
+
+def _filled(summary: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """The runs that have any of these figures, and the figures that any run has."""
+    table = summary.set_index("run").reindex(columns=columns)
+    return table.dropna(how="all").dropna(axis=1, how="all").reset_index()
+
+
+def _reference(summary: pd.DataFrame) -> str:
+    """The run that the others are set against: the first L2 baseline, or else the first run."""
+    return next(iter(summary["run"][summary["method"] == "l2"]), summary["run"].iloc[0])
+
+
+def _against_reference(evaluation: Evaluation) -> pd.DataFrame:
+    rows = evaluation.differences[evaluation.differences["against"] == _reference(evaluation.summary)]
+    rows = rows.assign(text=with_spread(rows, "difference", "low", "high"))
+    table = rows.pivot(index="run", columns="metric", values="text")
+    return table[[name for name in HEADLINES if name in table]].reset_index()

@@ -1,0 +1,69 @@
+"""Deep feature reweighting (Kirichenko et al. 2023): refit an L2 model's last layer on balanced validation rows."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field
+
+from tipmi_cli.data.splits import deal
+from tipmi_cli.methods.method import KnownOptions, Method, Trained
+from tipmi_cli.methods.runs import Model
+from tipmi_cli.methods.training_data import TrainingData
+from tipmi_cli.models.base import Classifier
+from tipmi_cli.models.tabular import Scaler
+from tipmi_cli.training.trainer import Trainer
+
+STRENGTHS = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
+"""The authors' grid of inverse L1 penalties."""
+SUBSETS = 20
+
+
+class DfrOptions(KnownOptions):
+    inverse_penalty: float | None = Field(None, gt=0)
+
+
+def refit(features: np.ndarray, labels: np.ndarray, cells: np.ndarray, strength: float, seed: int) -> np.ndarray:
+    """The mean of L1 logistic regressions on group-balanced subsets: [classes, features + 1], the bias last."""
+    from sklearn.linear_model import LogisticRegression
+
+    random, classes = np.random.default_rng(seed), labels.max() + 1
+    members = [np.flatnonzero(cells == cell) for cell in np.unique(cells)]
+    layer = np.zeros((classes, features.shape[1] + 1))
+    for _ in range(SUBSETS):
+        rows = np.concatenate([random.choice(own, min(map(len, members)), replace=False) for own in members])
+        for label in range(1 if classes == 2 else 0, classes):
+            with warnings.catch_warnings(action="ignore"):
+                fitted = LogisticRegression(C=strength, l1_ratio=1, solver="liblinear", random_state=seed)
+                fitted.fit(features[rows], labels[rows] == label)
+            layer[label] += np.append(fitted.coef_, fitted.intercept_) / SUBSETS
+    return layer
+
+
+def choose_strength(features: np.ndarray, labels: np.ndarray, cells: np.ndarray, groups: np.ndarray, seed: int) -> float:
+    """Fit on one half of the rows, and take the best worst-group accuracy on the other."""
+    fit = deal(groups, cells, [0.5, 0.5], np.random.default_rng(seed)) == 0
+    if fit.all() or set(labels[fit]) != set(labels):
+        return STRENGTHS[0]
+
+    def worst_accuracy(strength: float) -> float:
+        layer = refit(features[fit], labels[fit], cells[fit], strength, seed)
+        right = (features[~fit] @ layer[:, :-1].T + layer[:, -1]).argmax(axis=1) == labels[~fit]
+        return pd.Series(right).groupby(cells[~fit]).mean().min()
+
+    return max(STRENGTHS, key=worst_accuracy)
+
+
+def train(data: TrainingData, trainer: Trainer, options: DfrOptions, network: Classifier) -> Trained:
+    raw = network.map(data.inputs.subset(data.val), trainer.compute, network.body).float()
+    scaler = Scaler(raw.shape[1]).fit(raw.numpy())
+    rows, seed = (scaler(raw).numpy(), data.labels[data.val], data.cells[data.val]), trainer.settings.seed
+    strength = options.inverse_penalty or choose_strength(*rows, data.groups[data.val], seed)
+    layer = torch.tensor(refit(*rows, strength, seed), dtype=torch.float32)
+    weight = layer[:, :-1] * scaler.scale
+    network.head.load_state_dict({"weight": weight, "bias": layer[:, -1] - weight @ scaler.mean})
+    return Trained(Model(network), {"inverse_penalty": strength})
+
+
+METHOD = Method("dfr", DfrOptions, train, from_l2=True)

@@ -1,0 +1,67 @@
+"""Shortcut-conditional penalisation: an MMD between the shortcut's values (Veitch et al. 2021; Makar et al. 2022)."""
+
+from itertools import combinations
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from tipmi_cli.methods.baselines.groups import Grouped, large_batches, stop_early
+from tipmi_cli.methods.baselines.l2 import fit_classifier
+from tipmi_cli.methods.method import KnownOptions, Method, Trained
+from tipmi_cli.methods.runs import Model
+from tipmi_cli.methods.training_data import TrainingData
+from tipmi_cli.metrics.kernels import gaussian_gram, mmd_squared
+from tipmi_cli.models.base import Classifier, Network
+from tipmi_cli.models.feeds import Feed
+from tipmi_cli.training.trainer import Trainer
+
+
+class ScpmOptions(KnownOptions):
+    alpha: float = Field(10.0, ge=0)
+    sigma: float = Field(10.0, gt=0)
+    on: Literal["features", "log-probabilities"] = "features"
+    marginal: bool = False
+
+
+class Scpm(Grouped):
+    sides: Tensor
+    """[2, comparisons, N]: the two sets of rows that each MMD compares."""
+    shares: Tensor
+    """[comparisons]: P(y) of each, or 1 for a marginal one."""
+
+    def __init__(self, data: TrainingData, options: ScpmOptions) -> None:
+        strata = [np.ones(len(data.labels), bool)] if options.marginal else [data.labels == y for y in range(data.classes)]
+        comparisons = [
+            (stratum & (shortcut == first), stratum & (shortcut == second), stratum[data.train].mean())
+            for shortcut in data.known.T
+            for first, second in combinations(range(max(2, shortcut.max() + 1)), 2)
+            for stratum in strata
+        ]
+        firsts, seconds, shares = zip(*comparisons, strict=True)
+        super().__init__(data, sides=torch.tensor(np.array([firsts, seconds])), shares=torch.tensor(shares).float())
+        self.options = options
+
+    def outputs(self, network: Network, feed: Feed, rows: Tensor) -> Tensor:
+        """The logits, followed by what the penalty looks at."""
+        assert isinstance(network, Classifier)
+        features = network.body(feed.load(rows)).float()
+        logits = network.read_out(features)
+        return torch.cat([logits, features if self.options.on == "features" else logits.log_softmax(1)], dim=1)
+
+    def penalty(self, points: Tensor, rows: Tensor) -> Tensor:
+        return self.shares @ mmd_squared(gaussian_gram(points, self.options.sigma), *self.sides[:, :, rows])
+
+    def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        logits, points = outputs[:, : self.classes], outputs[:, self.classes :]
+        return cross_entropy(logits, self.labels[rows]) + self.options.alpha * self.penalty(points, rows)
+
+
+def train(data: TrainingData, trainer: Trainer, options: ScpmOptions) -> Trained:
+    return Trained(Model(fit_classifier(data, trainer, Scpm(data, options))))
+
+
+METHOD = Method("scpm", ScpmOptions, train, adjust=lambda recipe: large_batches(recipe) | stop_early(recipe))

@@ -1,0 +1,84 @@
+"""What every network shares: how it is fed, and how it is saved and rebuilt."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from tipmi_cli.data.values import Values
+from tipmi_cli.models.compute import Compute
+from tipmi_cli.models.feeds import Feed, apply
+
+SPEC_FILE = "network.json"
+WEIGHTS_FILE = "model.safetensors"
+
+
+class Body(nn.Module):
+    """From a batch of raw values to features [B, width]; all scaling happens inside.
+
+    A body is built as `Body(folder, pretrained, **spec)`. The folder is a hub model's at first, and later the run's
+    own, which `describe` has filled.
+    """
+
+    width: int
+    spec: dict[str, Any]
+
+    def feed(self, values: Any, device: torch.device) -> Feed:
+        raise NotImplementedError
+
+    def describe(self, folder: Path) -> None:
+        """Write what rebuilding needs besides `spec`, such as a tokenizer."""
+
+
+class Network(nn.Module):
+    def __init__(self, body: Body, outputs: int) -> None:
+        super().__init__()
+        self.body = body
+        self.outputs = outputs
+
+    def feed(self, values: Values, device: torch.device) -> Feed:
+        return self.body.feed(values, device)
+
+    def map(self, values: Values, compute: Compute, step: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        """The network, or another function of a batch, over all `values`; the result is on the CPU."""
+        feed, run = self.to(compute.device).feed(values, compute.device), step or self
+        return apply(self, lambda rows: run(feed.load(rows)), feed, torch.arange(len(values)), compute).cpu()
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        spec = {"network": type(self).__name__, "outputs": self.outputs, "body": type(self.body).__name__}
+        (folder / SPEC_FILE).write_text(json.dumps(spec | {"spec": self.body.spec}, indent=2) + "\n")
+        self.body.describe(folder)
+        # Written as bytes because safetensors' own writer makes a file that colleagues cannot read.
+        weights = {name: tensor.detach().cpu().contiguous() for name, tensor in self.weights().items()}
+        (folder / WEIGHTS_FILE).write_bytes(save(weights))
+
+    def weights(self) -> dict[str, Tensor]:
+        """The state, with each tied tensor once."""
+        distinct: dict[int, tuple[str, Tensor]] = {}
+        for name, tensor in self.state_dict(keep_vars=True).items():
+            distinct.setdefault(id(tensor), (name, tensor))
+        return dict(distinct.values())
+
+
+class Classifier(Network):
+    """A body and a linear head. The head works in float32, since bf16 would round scores into ties."""
+
+    def __init__(self, body: Body, outputs: int) -> None:
+        super().__init__(body, outputs)
+        self.head = nn.Linear(body.width, outputs)
+
+    def read_out(self, features: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            return self.head(features.float())
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return self.read_out(self.body(batch))

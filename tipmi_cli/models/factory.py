@@ -1,0 +1,82 @@
+"""Builds a network for some values from a model's name, and rebuilds a saved one offline."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+
+from tipmi_cli.data.values import Images, Numbers, Values
+from tipmi_cli.errors import UserError
+from tipmi_cli.models.base import SPEC_FILE, WEIGHTS_FILE, Body, Classifier, Network
+from tipmi_cli.models.bottlenecks import Regressor, Segmenter, SmallUnetBody, UnetBody, Writer, WriterBody
+from tipmi_cli.models.hub import BUILT_IN, model_folder
+from tipmi_cli.models.image import SmallCnn, TimmBody, TransformersImageBody
+from tipmi_cli.models.tabular import Mlp
+from tipmi_cli.models.text import TextBody
+
+# These names are written to network.json, so they are part of the workspace format.
+BODIES: dict[str, Any] = {
+    "SmallCnn": SmallCnn,
+    "TimmBody": TimmBody,
+    "TransformersImageBody": TransformersImageBody,
+    "TextBody": TextBody,
+    "Mlp": Mlp,
+    "UnetBody": UnetBody,
+    "SmallUnetBody": SmallUnetBody,
+    "WriterBody": WriterBody,
+}
+NETWORKS = {"Classifier": Classifier, "Regressor": Regressor, "Segmenter": Segmenter, "Writer": Writer}
+
+
+def new_body(model: str, values: Values, pretrained: bool, max_length: int | None) -> Body:
+    """`values` are the training rows': numbers are standardised by them."""
+    if isinstance(values, Numbers):
+        if model != "mlp":
+            raise UserError(f"Numbers are read by the model mlp, not {model!r}. Leave --model out.")
+        mlp = Mlp(None, False, values.array.shape[1])
+        mlp.scaler.fit(values.array)
+        return mlp
+    if isinstance(values, Images) and model == "small-cnn":
+        return SmallCnn(None, False, values.size)
+    if model in BUILT_IN:
+        raise UserError(f"The model {model} cannot read {values.kind} values. Pass another --model.")
+    folder = model_folder(model)
+    if isinstance(values, Images):
+        return (TimmBody if _is_timm(folder) else TransformersImageBody)(folder, pretrained, values.size)
+    if _is_timm(folder):
+        raise UserError(f"The model {model} reads images, not text. Pass another --model.")
+    assert max_length is not None
+    return TextBody(folder, pretrained, max_length)
+
+
+def new_unet(model: str, size: int, pretrained: bool) -> Body:
+    if model == "small-cnn":
+        return SmallUnetBody(None, False, size)
+    if model in BUILT_IN or not _is_timm(folder := model_folder(model)):
+        raise UserError(f"A U-Net needs a timm encoder, and {model} is not one. Pass --mediator-model resnet18.")
+    return UnetBody(folder, pretrained, size)
+
+
+def load_network(folder: Path) -> Network:
+    if not (folder / WEIGHTS_FILE).is_file():
+        raise UserError(f"{folder} has no weights; a study may have discarded them. Delete it and train it again.")
+    saved = json.loads((folder / SPEC_FILE).read_text())
+    network = NETWORKS[saved["network"]](BODIES[saved["body"]](folder, False, **saved["spec"]), saved["outputs"])
+    weights = load_file(folder / WEIGHTS_FILE)
+    if weights.keys() != network.weights().keys():
+        raise UserError(f"The weights in {folder} do not fit the network that the installed libraries build.")
+    network.load_state_dict(weights, strict=False)
+    return channels_last(network).eval()
+
+
+def channels_last(network: Network) -> Network:
+    for parameter in network.parameters():
+        if parameter.ndim == 4:
+            parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+    return network
+
+
+def _is_timm(folder: Path) -> bool:
+    return "architecture" in json.loads((folder / "config.json").read_text())

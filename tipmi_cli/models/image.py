@@ -1,0 +1,96 @@
+"""Bodies for images. They take uint8 [B, 1 or 3, size, size]."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from tipmi_cli.data.values import Images
+from tipmi_cli.models.base import Body
+from tipmi_cli.models.feeds import Feed
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+SCORING_PIXELS = {"cpu": 1 << 18, "cuda": 1 << 23}
+"""Per batch. On a CPU, small batches keep the activations in cache."""
+
+
+class ImageBody(Body):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, size: int, mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD) -> None:
+        super().__init__()
+        self.spec = {"size": size}
+        self.register_buffer("mean", 255 * torch.tensor(mean).reshape(1, -1, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(std).reshape(1, -1, 1, 1))
+
+    def normalised(self, images: Tensor) -> Tensor:
+        """Grey images become three channels by broadcasting."""
+        return ((images.float() - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+
+    def feed(self, values: Images, device: torch.device) -> Feed:
+        batch = max(2, SCORING_PIXELS[device.type] // values.size**2)
+        return Feed(len(values), lambda rows: values.load(rows, device), batch)
+
+
+class SmallCnn(ImageBody):
+    """Three convolutions and a hidden layer, trained from scratch: enough for images of a few dozen pixels."""
+
+    def __init__(self, folder: Path | None, pretrained: bool, size: int) -> None:
+        super().__init__(size)
+        self.width = 128
+        layers: list[nn.Module] = []
+        for before, after in ((3, 16), (16, 32), (32, 64)):
+            layers += [nn.Conv2d(before, after, 3, 2, 1, bias=False), nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
+        side = -(-size // 8)
+        window = -(-side // 4)
+        pool = nn.MaxPool2d(window, ceil_mode=True) if window > 1 else nn.Identity()
+        hidden = nn.Linear(64 * (-(-side // window)) ** 2, self.width)
+        self.layers = nn.Sequential(*layers, pool, nn.Flatten(), hidden, nn.ReLU(inplace=True))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.layers(self.normalised(images))
+
+
+class TimmBody(ImageBody):
+    def __init__(self, folder: Path, pretrained: bool, size: int) -> None:
+        config = json.loads((folder / "config.json").read_text())
+        trained_on = config.get("pretrained_cfg", config)
+        super().__init__(size, trained_on.get("mean", IMAGENET_MEAN), trained_on.get("std", IMAGENET_STD))
+        self.config = config
+        self.build(f"local-dir:{folder}", pretrained, {"img_size": size} if trained_on.get("fixed_input_size") else {})
+
+    def build(self, name: str, pretrained: bool, sizing: dict[str, int]) -> None:
+        import timm
+
+        self.model = timm.create_model(name, pretrained=pretrained, num_classes=0, **sizing)
+        self.width = self.model.head_hidden_size
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model(self.normalised(images))
+
+    def describe(self, folder: Path) -> None:
+        (folder / "config.json").write_text(json.dumps(self.config, indent=2) + "\n")
+
+
+class TransformersImageBody(ImageBody):
+    def __init__(self, folder: Path, pretrained: bool, size: int) -> None:
+        from tipmi_cli.models.transformers_models import load_transformer
+
+        processor = folder / "preprocessor_config.json"
+        scaling = json.loads(processor.read_text()) if processor.is_file() else {}
+        super().__init__(size, scaling.get("image_mean", IMAGENET_MEAN), scaling.get("image_std", IMAGENET_STD))
+        self.model = load_transformer("AutoModel", folder, pretrained, "pixel_values")
+        self.model.eval()
+        with torch.no_grad():
+            self.width = self(torch.zeros(2, 3, size, size)).shape[1]
+
+    def forward(self, images: Tensor) -> Tensor:
+        resizing = {"interpolate_pos_encoding": True} if hasattr(self.model.config, "patch_size") else {}
+        hidden = self.model(pixel_values=self.normalised(images), **resizing).last_hidden_state
+        return hidden.mean(dim=(2, 3) if hidden.ndim == 4 else 1)
+
+    def describe(self, folder: Path) -> None:
+        self.model.config.save_pretrained(folder)

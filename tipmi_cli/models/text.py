@@ -1,0 +1,76 @@
+"""The body for text. It takes token ids [B, L], with `PAD` after each text's end."""
+
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tipmi_cli.data.values import Store, Texts
+from tipmi_cli.errors import UserError
+from tipmi_cli.models.base import Body
+from tipmi_cli.models.feeds import Feed
+
+PAD = -1
+LENGTH_STEP = 8
+"""Batches are padded to a multiple of this, so that few shapes need their kernels chosen."""
+CHUNK = 2048
+SCORING_BATCH = {"cpu": 32, "cuda": 256}
+
+
+class TextBody(Body):
+    auto_class = "AutoModel"
+
+    def __init__(self, folder: Path, pretrained: bool, max_length: int) -> None:
+        from tipmi_cli.models.transformers_models import load_tokenizer, load_transformer
+
+        super().__init__()
+        self.spec = {"max_length": max_length}
+        self.max_length = max_length
+        self.model = load_transformer(self.auto_class, folder, pretrained, "input_ids")
+        self.tokenizer = load_tokenizer(folder)
+        self.width = self.model.config.hidden_size
+        limit = min(getattr(self.model.config, "max_position_embeddings", max_length), self.tokenizer.model_max_length)
+        if max_length > limit:
+            raise UserError(f"This model reads at most {limit} tokens. Pass --max-length {limit} or less.")
+        if self.auto_class == "AutoModel" and self.model.config.is_encoder_decoder:
+            self.model = self.model.get_encoder()
+
+    def tokens(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Ids [N, max_length] and lengths [N]."""
+        ids, lengths = np.full((len(texts), self.max_length), PAD, np.int32), np.zeros(len(texts), np.int64)
+        for start in range(0, len(texts), CHUNK):
+            part = slice(start, start + CHUNK)
+            encoded = self.tokenizer(
+                list(texts[part]),
+                truncation=True,
+                max_length=self.max_length,
+                return_attention_mask=False,
+                return_token_type_ids=False,
+            )["input_ids"]
+            lengths[part] = [len(row) for row in encoded]
+            ids[part][np.arange(self.max_length) < lengths[part, None]] = list(chain.from_iterable(encoded))
+        return ids, lengths
+
+    def feed(self, values: Texts, device: torch.device) -> Feed:
+        ids, counts = self.tokens(values.texts)
+        store, lengths = Store(ids), torch.from_numpy(counts)
+
+        def load(rows: Tensor) -> Tensor:
+            steps = -(-max(1, int(lengths[rows].max())) // LENGTH_STEP)
+            return store.take(rows, device)[:, : steps * LENGTH_STEP].long()
+
+        return Feed(len(values), load, SCORING_BATCH[device.type], lengths)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        present = ids != PAD
+        output = self.model(input_ids=ids.clamp(min=0), attention_mask=present)
+        if getattr(output, "pooler_output", None) is not None:
+            return output.pooler_output
+        return (output.last_hidden_state * present[..., None]).sum(1) / present.sum(1, keepdim=True).clamp(min=1)
+
+    def describe(self, folder: Path) -> None:
+        self.model.config.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)

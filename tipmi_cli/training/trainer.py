@@ -1,0 +1,78 @@
+"""A method's handle on the loop: seeded networks, and stages that each resume on their own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+
+from tipmi_cli.data.values import Values
+from tipmi_cli.models.base import Body, Classifier, Network
+from tipmi_cli.models.compute import Compute
+from tipmi_cli.models.factory import channels_last, new_body
+from tipmi_cli.progress import say
+from tipmi_cli.training.checkpoints import Checkpoint
+from tipmi_cli.training.loop import Loop
+from tipmi_cli.training.objective import Objective
+from tipmi_cli.training.settings import Settings
+
+Built = TypeVar("Built", bound=Network)
+
+FINAL = "model"
+"""The stage that trains the network which is kept."""
+
+
+@dataclass(frozen=True)
+class Trainer:
+    settings: Settings
+    compute: Compute
+    scratch: Path
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+    def using(self, **changes: Any) -> "Trainer":
+        """For a stage with other settings; it writes to the same history."""
+        return replace(self, settings=Settings.model_validate(self.settings.model_dump() | changes))
+
+    def seeded(self, build: Callable[[], Built]) -> Built:
+        torch.manual_seed(self.settings.seed)
+        network = build()
+        channels_last(network).to(self.compute.device)
+        return network
+
+    def body(self, values: Values) -> Body:
+        return new_body(self.settings.model, values, self.settings.pretrained, self.settings.max_length)
+
+    def classifier(self, values: Values, train: np.ndarray, outputs: int) -> Classifier:
+        return self.seeded(lambda: Classifier(self.body(values.subset(train)), outputs))
+
+    def fit(
+        self,
+        network: Built,
+        objective: Objective,
+        values: Values,
+        train: np.ndarray,
+        val: np.ndarray,
+        stage: str = FINAL,
+    ) -> Built:
+        """Train on the positions `train` of `values`, judging each epoch on `val`, which may be empty."""
+        feed = network.feed(values, self.compute.device)
+        if feed.lengths is not None:
+            full = (feed.lengths[train] >= network.body.spec["max_length"]).float().mean()
+            say(f"{full:.1%} of the training texts are truncated to {network.body.spec['max_length']} tokens.")
+        checkpoint = Checkpoint(self.scratch / f"{stage}.pt")
+        rows = torch.tensor(train), torch.tensor(val)
+        loop = Loop(network, objective, feed, *rows, self.settings, self.compute, checkpoint)
+        if loop.step:
+            say(f"Resuming the {stage} stage from step {loop.step} of {loop.steps}.")
+        loop.run(f"Training the {stage}")
+        if stage != FINAL:
+            checkpoint.write(loop.state())
+        self.history.extend({"stage": stage} | record for record in loop.history)
+        return network
+
+    def write_history(self, folder: Path) -> None:
+        columns = ["stage", "epoch", "train_loss", "val_objective"]
+        pd.DataFrame(self.history, columns=columns).to_csv(folder / "history.csv", index=False)

@@ -22,6 +22,9 @@ from tipmi_cli.progress import say
 from tipmi_cli.training.settings import Options, Settings
 from tipmi_cli.training.trainer import Trainer
 
+SEEN_FILE = "seen.parquet"
+"""Digests of the inputs that a run trained or validated on, so that `evaluate --dataset` can leave them out."""
+
 
 class RunOptions(Options):
     sensitivity: float | None = Field(None, gt=0, le=1)
@@ -127,6 +130,9 @@ def train_run(
 
         def save(folder: Path) -> dict[str, Any]:
             trained.model.save(folder)
+            dataset.examples[["input_digest"]].iloc[np.concatenate(plan.positions)].to_parquet(
+                folder / SEEN_FILE, index=False
+            )
             probabilities = softmax(trained.model.logits(data.inputs.subset(data.val), compute))
             return {
                 "method": plan.method.name,

@@ -157,7 +157,7 @@ def test_the_helpful_task_observes_sentiment_and_is_not_subsampled(prepare, tmp_
         (["absent/Reviews.csv"], "kaggle.com"),
         (["empty"], "holds no Reviews.csv"),
         (["cut.csv.gz"], "cut off"),
-        (["unscored.csv"], "no Score column"),
+        (["unscored.csv"], "no column 'Score'"),
         (["six.csv"], "review 1 has the Score '6'"),
         (["unvoted.csv", "--task", "helpful"], "with helpful votes"),
         (["Reviews.csv", "--summaries", "unknown.csv"], "'900'"),

@@ -56,7 +56,7 @@ def write_cub(folder, masks="segmentations"):
     (root / "images.txt").write_text("".join(f"{at} {file}\n" for at, file in enumerate(BIRDS, 1)))
     (root / "classes.txt").write_text("".join(f"{at} {name}\n" for at, name in enumerate(SPECIES, 1)))
     (root / "image_class_labels.txt").write_text("".join(f"{at + 1} {at // 10 + 1}\n" for at in range(len(BIRDS))))
-    levels = np.tile(np.uint8([255] * 20 + [204, 153, 102, 51] + [0] * 24), (32, 1))
+    levels = np.tile(np.uint8([255] * 20 + [51] * 4 + [0] * 24), (32, 1))
     for at, file in enumerate(BIRDS):
         mask = Image.fromarray(levels[:, :: -1 if at % 2 else 1]).convert(["L", "RGB", "LA", "RGBA", "P"][at % 5])
         save(mask, (folder / masks / file).with_suffix(".png"))
@@ -158,6 +158,7 @@ def test_a_changed_mask_makes_the_dataset_stale(tipmi, tmp_path):
         ("--cub-dir cub --backgrounds places", "cub/segmentations/086.Pacific_Loon", "10 of the images and masks"),
         ("--cub-dir cub --backgrounds places", f"cub/CUB_200_2011/images/{BIRDS[7]}", BIRDS[7]),
         ("--cub-dir cub --backgrounds places", "cub/CUB_200_2011/classes.txt", "classes.txt, line 1"),
+        ("--cub-dir cub --backgrounds places", f"cub/segmentations/{BIRDS[7][:-3]}png", "png cannot be read"),
         ("--waterbirds-dir cub", None, "no metadata.csv"),
         ("--waterbirds-dir ready --backgrounds places", None, "already have their backgrounds"),
         ("--waterbirds-dir ready", None, "row 4: split must be one of 0, 1, 2"),

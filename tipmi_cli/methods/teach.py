@@ -76,9 +76,15 @@ def teach(request: Request) -> None:
         held_out = fold_of == fold
         own = train[~held_out] if options.cross_fit else train
         # The teacher is handed its own rows only, so not even its scaling can have seen the rows that it labels.
-        values, labels, everyone = dataset.mediators(own, view), dataset.rows["label"].to_numpy()[own], np.arange(len(own))
+        values, labels, everyone = (
+            dataset.mediators(own, view),
+            dataset.rows["label"].to_numpy()[own],
+            np.arange(len(own)),
+        )
         network = trainer.classifier(values, everyone, len(dataset.classes))
-        trainer.fit(network, (SquaredError if options.loss == "mse" else CrossEntropy)(labels), values, everyone, NO_ROWS)
+        trainer.fit(
+            network, (SquaredError if options.loss == "mse" else CrossEntropy)(labels), values, everyone, NO_ROWS
+        )
 
         def save(draft: Path) -> dict[str, Any]:
             network.save(draft)

@@ -41,7 +41,9 @@ def refit(features: np.ndarray, labels: np.ndarray, cells: np.ndarray, strength:
     return layer
 
 
-def choose_strength(features: np.ndarray, labels: np.ndarray, cells: np.ndarray, groups: np.ndarray, seed: int) -> float:
+def choose_strength(
+    features: np.ndarray, labels: np.ndarray, cells: np.ndarray, groups: np.ndarray, seed: int
+) -> float:
     """Fit on one half of the rows, and take the best worst-group accuracy on the other."""
     fit = deal(groups, cells, [0.5, 0.5], np.random.default_rng(seed)) == 0
     if fit.all() or set(labels[fit]) != set(labels):

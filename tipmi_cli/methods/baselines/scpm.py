@@ -34,7 +34,9 @@ class Scpm(Grouped):
     """[comparisons]: P(y) of each, or 1 for a marginal one."""
 
     def __init__(self, data: TrainingData, options: ScpmOptions) -> None:
-        strata = [np.ones(len(data.labels), bool)] if options.marginal else [data.labels == y for y in range(data.classes)]
+        strata = (
+            [np.ones(len(data.labels), bool)] if options.marginal else [data.labels == y for y in range(data.classes)]
+        )
         comparisons = [
             (stratum & (shortcut == first), stratum & (shortcut == second), stratum[data.train].mean())
             for shortcut in data.known.T

@@ -64,7 +64,9 @@ class Masks:
 
     def fit(self, train: np.ndarray, stage: str) -> MediatorModel:
         settings = self.trainer.settings
-        unet = self.trainer.seeded(lambda: Segmenter(new_unet(settings.model, self.images.size, settings.pretrained), 1))
+        unet = self.trainer.seeded(
+            lambda: Segmenter(new_unet(settings.model, self.images.size, settings.pretrained), 1)
+        )
         return self.trainer.fit(unet, DiceLoss(self.masks), self.images, train, self.val, stage)
 
     def predict(self, model: Segmenter, rows: np.ndarray) -> np.ndarray:

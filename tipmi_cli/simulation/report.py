@@ -33,6 +33,6 @@ def write_figure(summary: pd.DataFrame, stem: Path) -> None:
     axes.set_xticks(dims, labels=map(str, dims))
     axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    figure.legend(loc="outside upper center", ncols=len(STYLES), frameon=False)
     for suffix in (".png", ".pdf"):
         figure.savefig(stem.with_suffix(suffix), dpi=200)

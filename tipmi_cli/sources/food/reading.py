@@ -105,7 +105,7 @@ def _read_file(path: Path, scratch: Path) -> pd.DataFrame:
         with plain.open("rb") as file:
             is_snap = f"{SNAP_START}:".encode() in file.read(256)
         try:
-            return _read_snap(plain) if is_snap else read_table(plain)
+            return _read_snap(plain) if is_snap else read_table(plain, required=("Score", "Text"))
         except UserError as error:
             raise UserError(str(error).replace(str(plain), str(path))) from error
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from tipmi_cli.data.examples import Examples, Modality, Source
 from tipmi_cli.data.image_writer import ImageWriter
@@ -12,7 +13,7 @@ from tipmi_cli.errors import UserError, some
 from tipmi_cli.parallel import in_threads
 from tipmi_cli.progress import say, track
 from tipmi_cli.sources.backgrounds import store_backgrounds
-from tipmi_cli.sources.images import read_image, read_mask
+from tipmi_cli.sources.images import read_image
 from tipmi_cli.sources.problems import Problems, attempt
 from tipmi_cli.sources.waterbirds.birds import find_masks, read_cub, read_ready_made
 from tipmi_cli.sources.waterbirds.places import HOW_TO_GET, find_places
@@ -51,7 +52,7 @@ def waterbirds_source(
     def decode(folder: Path, scratch: Path) -> Examples:
         _store(images, read_image, folder / "input.npy", side, 3, "images")
         if masks:
-            _store(masks, read_mask, folder / "mediator.npy", side, 1, "masks")
+            _store(masks, _read_graded_mask, folder / "mediator.npy", side, 1, "masks")
         else:
             say("There is no mediator, so only the baselines can train. Pass --cub-dir to add CUB's masks.")
         observed: dict[str, Any] = {"place": list(birds.table["place"])} if ready_made else {}
@@ -85,6 +86,15 @@ def _check_backgrounds(folder: Path | None, wanted: bool, ready_made: bool) -> N
             "--backgrounds serves the background shortcut, which --shortcuts leaves out. For backgrounds that say "
             "nothing about the label, name that shortcut and give it --correlation 0.5."
         )
+
+
+def _read_graded_mask(path: Path, size: int) -> np.ndarray:
+    """CUB's grey levels are always shades, where `read_mask` could take a few dark ones for a label map."""
+    try:
+        with Image.open(path, formats=["PNG"]) as mask:
+            return np.asarray(mask.convert("L").resize((size, size), Image.Resampling.BILINEAR))
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UserError(f"{path} cannot be read: {error}. Unpack segmentations.tgz again.") from error
 
 
 def _store(

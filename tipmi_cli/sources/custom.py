@@ -179,7 +179,7 @@ def _modality(
     """The input or the mediator, and which rows have one. Pixels wait until the dataset has to be built."""
     if kind == "text":
         texts = read_text(table, names)
-        return Modality(kind, texts, {"reader": kind, "columns": names}), np.array([bool(text) for text in texts])
+        return Modality(kind, texts, {"reader": kind}), np.array([bool(text) for text in texts])
     if kind == "numbers":
         preprocessing = describe_numbers(table, names)
         values = read_numbers(table, preprocessing, problems)

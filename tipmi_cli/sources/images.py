@@ -3,6 +3,7 @@
 Both are turned upright and stretched to the square, so nothing is cropped away and a mask stays on its object.
 """
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +17,23 @@ from tipmi_cli.sources.dicom import is_dicom, read_dicom
 
 MAX_PIXELS = 80_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000")
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".jp2", ".dcm")
+SUFFIXES: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+    ".jp2",
+    ".dcm",
+)
+# Not read, but listed so that a folder of them is refused rather than passed over.
+SUFFIXES += (".heic", ".heif", ".avif")
 DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
 # Grey levels below this are too dark to be meant as shades, so they number regions.
 LABELS_BELOW = 64
@@ -84,10 +101,30 @@ def looks_like_mask(path: Path) -> bool:
     return bool(len(counts) <= 6 or counts[:2].sum() >= 0.9 * counts.sum())
 
 
+def files_in(folder: Path) -> list[Path]:
+    """The files at any depth, in name order, without the hidden ones that file managers leave."""
+    files = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        files += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(files, key=lambda path: path.parts)
+
+
 def images_in(folder: Path) -> list[Path]:
-    """The image files at any depth, in name order, without the hidden ones that file managers leave."""
-    files = (path for path in folder.rglob("*") if not any(part[0] == "." for part in path.relative_to(folder).parts))
-    return sorted(path for path in files if path.is_file() and (path.suffix.lower() in SUFFIXES or is_dicom(path)))
+    """The files that are images by name or by content."""
+    return [path for path in files_in(folder) if path.suffix.lower() in SUFFIXES or _is_image(path)]
+
+
+def _is_image(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    try:
+        with Image.open(path, formats=FORMATS):
+            return True
+    except Image.DecompressionBombError:
+        return True
+    except (OSError, ValueError):
+        return is_dicom(path)
 
 
 @contextmanager

@@ -31,8 +31,9 @@ def spans(rows: Iterable[int]) -> str:
 
 
 class Problems:
-    def __init__(self, where: object) -> None:
+    def __init__(self, where: object, remedy: str = "Correct or remove these and rerun") -> None:
         self.where = where
+        self.remedy = remedy
         self._rows: dict[str, list[int]] = defaultdict(list)
 
     def __bool__(self) -> bool:
@@ -45,6 +46,10 @@ class Problems:
         for row in rows:
             self.add(row, message)
 
+    def by_row(self) -> dict[int, str]:
+        """One of the problems of each bad row."""
+        return {row: message for message, rows in self._rows.items() for row in rows}
+
     def refuse(self) -> None:
         """Raise if there are any. Every bad row is named, and the first problems are spelled out."""
         if not self:
@@ -54,4 +59,4 @@ class Problems:
         if rest := found[SPELLED_OUT:]:
             rows = [row for _, rows in rest for row in rows]
             lines.append(f"and {len(rest):,} more" + (f", in {spans(rows)}" if rows else ""))
-        raise UserError("\n  ".join([f"{self.where} has problems. Correct or remove these and rerun:", *lines]))
+        raise UserError("\n  ".join([f"{self.where} has problems. {self.remedy}:", *lines]))

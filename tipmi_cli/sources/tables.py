@@ -49,6 +49,12 @@ def find_column(table: pd.DataFrame, name: str) -> str:
     return matches[0]
 
 
+def as_cells(frame: pd.DataFrame) -> pd.DataFrame:
+    """Any frame as stripped text, with its rows numbered from 1."""
+    columns = {str(name): cells.astype(str).where(cells.notna(), "").str.strip() for name, cells in frame.items()}
+    return pd.DataFrame(columns).set_axis(np.arange(1, len(frame) + 1))
+
+
 def plain(text: str) -> str:
     """What remains of a name or a value when letter case and stray spaces are forgiven."""
     return " ".join(text.split()).casefold()
@@ -97,11 +103,10 @@ def _query(path: Path, query: str) -> pd.DataFrame:
 
 
 def _cells(path: Path, grid: pd.DataFrame) -> pd.DataFrame:
-    """Stripped text, numbered from 1, without the empty rows."""
+    """`as_cells` without the empty rows."""
     if len(grid) > MAX_ROWS:
         raise UserError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit. Use a sample.")
-    columns = {name: cells.where(cells.notna(), "").astype(str).str.strip() for name, cells in grid.items()}
-    cells = pd.DataFrame(columns).set_axis(np.arange(1, len(grid) + 1))
+    cells = as_cells(grid)
     filled = (cells != "").any(axis=1)
     return cells if filled.all() else cells[filled]
 

@@ -1,0 +1,1 @@
+"""Using what a workspace holds: predicting, exporting and inspecting."""

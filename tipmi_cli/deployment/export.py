@@ -1,0 +1,135 @@
+"""`export`: a run as one ONNX file that carries its labels, threshold, preprocessing and tokenizer."""
+
+import importlib.util
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tipmi_cli import __version__
+from tipmi_cli.artifacts.atomic import replacing
+from tipmi_cli.deployment.interfaces import Interface, interface_of
+from tipmi_cli.deployment.predictor import open_run
+from tipmi_cli.errors import Failure, UserError
+from tipmi_cli.methods.runs import MEDIATOR_FOLDER, Run, softmax
+from tipmi_cli.models.base import Classifier
+from tipmi_cli.models.compute import Compute
+from tipmi_cli.progress import say
+
+OPSET = 18
+MAX_WEIGHT_BYTES = 2**31 - 2**25
+"""One ONNX file is one protobuf message."""
+TRACED_BATCH = 2
+"""The exporter would fix an axis of size 1."""
+VERIFIED_BATCHES = (1, 5)
+TOLERANCE = 1e-3
+
+
+class Exported(nn.Module):
+    def __init__(self, classifier: Classifier, interface: Interface) -> None:
+        super().__init__()
+        self.classifier = classifier
+        self.adapt = interface.adapt
+
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+        logits = self.classifier(self.adapt(*inputs))
+        return logits.softmax(dim=1), logits
+
+
+def export(path: Path, out: Path) -> None:
+    """The file appears only if onnxruntime agrees with torch."""
+    run = open_run(path)
+    if (path / MEDIATOR_FOLDER).is_dir():
+        raise UserError(
+            f"{path} is a mediator bottleneck model: two networks in a chain, which cannot be exported. "
+            "Score with `tipmi predict`, or export a student or a baseline."
+        )
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise UserError('Exporting needs the `onnx` extra. Run `pip install ".[onnx]"` in the tipmi checkout.')
+    import onnx
+
+    classifier = run.model.classifier
+    if 4 * classifier.parameter_count > MAX_WEIGHT_BYTES:
+        raise UserError(f"{path} has more than the 2 GB of weights that one ONNX file holds. Use `tipmi predict`.")
+    interface = interface_of(classifier, run.manifest.details["input"])
+    model = _traced(classifier, interface)
+    onnx.helper.set_model_props(model, _metadata(run, interface))
+    with replacing(out) as draft:
+        draft.write_bytes(model.SerializeToString())
+        difference = _verify(draft, run, interface)
+    say(f"Wrote {out} ({out.stat().st_size / 2**20:.1f} MB), which takes {interface.description}.")
+    sizes = " and ".join(map(str, VERIFIED_BATCHES))
+    say(f"Verified with onnxruntime on batches of {sizes}: probabilities differ from torch's by {difference:.1e}.")
+
+
+def _traced(classifier: Classifier, interface: Interface) -> Any:
+    _, example = interface.probe(TRACED_BATCH)
+    axes = {axis: torch.export.Dim(name) for axis, name in enumerate(interface.free_axes)}
+    # The exporter reports at length on its own internals; `_verify` is what tells whether it succeeded.
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                Exported(classifier, interface).eval(),
+                ([torch.from_numpy(array) for array in example.values()],),
+                input_names=list(example),
+                output_names=["probabilities", "logits"],
+                dynamic_shapes=([axes] * len(example),),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise Failure(f"PyTorch cannot export this architecture ({cause}). Use `tipmi predict`.") from error
+    finally:
+        logging.disable(logging.NOTSET)
+    assert program is not None
+    model = program.model_proto
+    # Each node records the stack trace that made it, with this machine's paths.
+    for node in model.graph.node:
+        node.ClearField("metadata_props")
+    model.graph.ClearField("metadata_props")
+    return model
+
+
+def _metadata(run: Run, interface: Interface) -> dict[str, str]:
+    """Every value is JSON."""
+    described = run.manifest.details["input"]
+    entries = {
+        "labels": run.classes,
+        "threshold": run.threshold,
+        "preprocessing": {"kind": described["kind"], "input": interface.description}
+        | described["preprocessing"]
+        | interface.preprocessing,
+        "run": {
+            "method": run.manifest.details["method"],
+            "fingerprint": run.manifest.fingerprint,
+            "tipmi": __version__,
+        },
+    }
+    return {key: json.dumps(value) for key, value in entries.items()} | interface.metadata
+
+
+def _verify(file: Path, run: Run, interface: Interface) -> float:
+    """The largest difference in a probability. Logits are compared too, since probabilities saturate."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    largest = 0.0
+    for count in VERIFIED_BATCHES:
+        values, arrays = interface.probe(count)
+        expected = run.logits(values, Compute(torch.device("cpu"), bf16=False))
+        probabilities, logits = session.run(None, arrays)
+        largest = max(largest, float(np.abs(probabilities - softmax(expected)).max()))
+        if largest > TOLERANCE or not np.allclose(logits, expected, rtol=TOLERANCE, atol=TOLERANCE):
+            raise Failure(
+                f"onnxruntime's logits differ from torch's by {np.abs(logits - expected).max():.2g} on a batch of "
+                f"{count}, so nothing was written. Use `tipmi predict`."
+            )
+    return largest

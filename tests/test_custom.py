@@ -100,6 +100,13 @@ def test_missing_empty_and_larger_masks(tipmi, table):
     assert np.load(opened().source / "mediator.npy")[:3].mean(axis=(1, 2, 3)).tolist() == [0, 0, 255]
 
 
+def test_two_shades_could_be_two_regions(tipmi, table):
+    Image.fromarray(np.uint8([[0, 128, 255, 255]] * 3).repeat(8, 0).repeat(8, 1)).save("scans/000_mask.png")
+    assert "row 2: scans/000_mask.png is a label map" in tipmi(*IMAGES, status=2).err
+    tipmi(*IMAGES, "--mask-values", "1,128")
+    assert np.load(opened().source / "mediator.npy")[0].mean() == pytest.approx(255 / 4, abs=1)
+
+
 def test_splits_sites_and_spare_columns(tipmi, table):
     tipmi(*PREPARE, "--input", "note", "--hold-out", "Site=SOUTH", "--shortcut-column", "smoker", "--work", "held")
     held = opened("held")

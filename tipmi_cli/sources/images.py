@@ -55,7 +55,7 @@ def read_mask(path: Path, size: int, values: Sequence[int] | None = None) -> np.
 
     `values` are the grey levels or palette indices that count as the object in a label map.
     """
-    return mask_picture(path, size, values).pixels
+    return mask_picture(path, size, values, fewest_grades=2).pixels
 
 
 def image_picture(path: Path, size: int) -> Picture:
@@ -70,7 +70,8 @@ def image_picture(path: Path, size: int) -> Picture:
         return Picture(pixels, shape if image.size == drafted else shape[::-1])
 
 
-def mask_picture(path: Path, size: int, values: Sequence[int] | None = None) -> Picture:
+def mask_picture(path: Path, size: int, values: Sequence[int] | None = None, fewest_grades: int = 3) -> Picture:
+    """A user's 0, 128, 255 is as likely two regions as two grades, so it takes `fewest_grades` to count as graded."""
     with _opened(path) as image:
         ImageOps.exif_transpose(image, in_place=True)
         levels, indexed = _levels(path, image, by_value=values is not None)
@@ -81,7 +82,8 @@ def mask_picture(path: Path, size: int, values: Sequence[int] | None = None) -> 
             found = np.flatnonzero(Image.fromarray(levels).histogram()[1:]) + 1
         else:
             found = np.unique(levels[levels > 0])
-        if len(found) > 1 and (indexed or (levels.dtype.kind != "f" and found[-2] < LABELS_BELOW)):
+        numbered = len(found) > 1 and levels.dtype.kind != "f" and found[-2] < LABELS_BELOW
+        if numbered or (len(found) > 1 and (indexed or len(found) < fewest_grades)):
             raise UserError(
                 f"{path} is a label map, with the values {some(found, 8)}. Say which are the object with --mask-values."
             )

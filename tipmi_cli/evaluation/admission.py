@@ -11,7 +11,7 @@ import pandas as pd
 from tipmi_cli.artifacts.manifest import Manifest, has_manifest, read_manifest
 from tipmi_cli.artifacts.workspace import Workspace
 from tipmi_cli.data.dataset import Dataset
-from tipmi_cli.errors import UserError, some
+from tipmi_cli.errors import UserError
 from tipmi_cli.methods.method import SEEN_FILE
 from tipmi_cli.methods.runs import why_stale
 
@@ -65,7 +65,7 @@ def admit_rows(entries: list[Entry], dataset: Dataset) -> tuple[np.ndarray, list
     if seen.any():
         notes.append(
             f"{seen.sum():,} of {len(seen):,} test rows are left out because a run trained or validated on their input "
-            f"or group: {some(dataset.rows['id'].iloc[positions[seen]], 3)}."
+            "or on another of their group."
         )
     return positions[~seen], notes
 

@@ -16,8 +16,8 @@ from tipmi_cli.evaluation import measures
 from tipmi_cli.evaluation.admission import admit_rows, admit_runs
 from tipmi_cli.evaluation.notes import notes_on
 from tipmi_cli.evaluation.report import headline_table, write_report
-from tipmi_cli.evaluation.results import Evaluation
-from tipmi_cli.evaluation.scores import ScoredRun, Scorer
+from tipmi_cli.evaluation.results import Evaluation, ScoredRun
+from tipmi_cli.evaluation.scores import Scorer
 from tipmi_cli.evaluation.shifts import shifts_of
 from tipmi_cli.evaluation.tables import write_tables
 from tipmi_cli.evaluation.units import Units, units_of
@@ -76,7 +76,7 @@ def evaluate(
         for_each_run(lambda run: _predictions(run, units)).to_parquet(draft)
     for table in ("shifts", "groups", "by", "confusion", "differences"):
         write_csv(getattr(evaluation, table), folder / f"{table}.csv")
-    write_report(evaluation, tested, entries, samples)
+    write_report(evaluation, tested, scored, samples)
     write_tables(evaluation.summary, headline_table(evaluation.summary), folder / "summary")
     return evaluation
 

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from tipmi_cli.evaluation.scores import ScoredRun
+from tipmi_cli.evaluation.results import ScoredRun
 from tipmi_cli.evaluation.shifts import FIRST_OF_GRID, INDEPENDENT, SOURCE, Shifts
 from tipmi_cli.evaluation.units import Units, paintings
 from tipmi_cli.metrics.auroc import shifted_aurocs

@@ -9,11 +9,10 @@ import pandas as pd
 from PIL import Image
 
 from tipmi_cli.data.dataset import Dataset
-from tipmi_cli.evaluation.admission import Entry
 from tipmi_cli.evaluation.figures import slices, write_figure
 from tipmi_cli.evaluation.measures import HEADLINES, SMALL_CELL
 from tipmi_cli.evaluation.page import Sample, Section, write_page
-from tipmi_cli.evaluation.results import Evaluation
+from tipmi_cli.evaluation.results import Evaluation, ScoredRun
 from tipmi_cli.evaluation.tables import as_text, print_table, with_spread
 from tipmi_cli.progress import say
 
@@ -24,7 +23,7 @@ SAMPLES = 8
 SAMPLE_CHARACTERS = 400
 LEGEND = (
     "auroc_source has the shortcuts as in training, auroc_independent has them unrelated to the label, and auroc_worst "
-    "is the lowest over all shifts. flip_rate is the share of examples whose class changes when a shortcut is repainted."
+    "is the lowest over all shifts. flip_rate is the share of examples whose class changes with a shortcut."
 )
 
 
@@ -49,7 +48,7 @@ def headline_table(summary: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**intervals)
 
 
-def write_report(evaluation: Evaluation, dataset: Dataset, entries: list[Entry], samples: bool | None) -> None:
+def write_report(evaluation: Evaluation, dataset: Dataset, runs: list[ScoredRun], samples: bool | None) -> None:
     summary = evaluation.summary
     figure = write_figure(slices(evaluation.shifts, "run", evaluation.trained_at), evaluation.folder / "shifts")
     sections = [
@@ -67,7 +66,7 @@ def write_report(evaluation: Evaluation, dataset: Dataset, entries: list[Entry],
             f"A group is a label with a value of each shortcut. * marks under {SMALL_CELL} examples.",
             group_table(evaluation.groups, "run", dataset),
         ),
-        ("By column", "", evaluation.by.drop(columns="method")),
+        ("By column", "AUROC is undefined where a value has one class only.", evaluation.by.drop(columns="method")),
         (
             "Classification",
             "Injected shortcuts are as in training. Two classes are told apart at the run's stored threshold.",
@@ -80,18 +79,18 @@ def write_report(evaluation: Evaluation, dataset: Dataset, entries: list[Entry],
         ),
         (
             "Teachers",
-            "How well the mediator predicts the label. The training figure is out of fold, except without cross-fitting.",
+            "How well the mediator predicts the label. With cross-fitting, the training figure is out of fold.",
             _filled(summary, TEACHER),
         ),
         (
             "Proposition 2",
-            "The most that a shift moves the Brier score; how much the output depends on a shortcut within a class; and "
+            "The most that a shift moves the Brier score; how much a shortcut moves the output within a class; and "
             "the worst group's mean distance between the teacher's probability and the student's.",
             _filled(summary, ["risk_gap", "conditional_mmd", "teacher_gap"]),
         ),
     ]
     sections += [Section(title, text, table) for title, text, table in tables if len(table)]
-    settings = {"dataset": dataset.manifest.settings} | {entry.name: entry.manifest.settings for entry in entries}
+    settings = {"dataset": dataset.manifest.settings} | {run.name: run.manifest.settings for run in runs}
     sections += [sample_section(dataset, samples), Section("Settings", table=settings_table(settings))]
     write_page(evaluation.folder / "report.html", "tipmi evaluation", evaluation.notes, sections)
 
@@ -114,10 +113,10 @@ def settings_table(settings: dict[str, dict[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame({"of": list(settings), "settings": lines})
 
 
-def sample_section(dataset: Dataset, wanted: bool | None) -> Section:
+def sample_section(dataset: Dataset, wanted: bool | None, title: str = "Sample inputs") -> Section:
     """Reports get shared, so a private dataset's inputs appear only on request."""
     if not (dataset.public if wanted is None else wanted):
-        return Section("Sample inputs", "Left out. Pass --samples to show them.")
+        return Section(title, "Left out. Pass --samples to show them.")
     import torch
 
     from tipmi_cli.data.values import Images, Texts
@@ -139,9 +138,7 @@ def sample_section(dataset: Dataset, wanted: bool | None) -> Section:
         ", ".join([dataset.classes[row["label"]], *(f"{s.name} {s.values[row[v]]}" for v, s in dataset.slots.items())])
         for _, row in rows.iterrows()
     ]
-    return Section(
-        "Sample inputs", "Training inputs as models see them.", samples=list(map(Sample, captions, contents))
-    )
+    return Section(title, "Training inputs as models see them.", samples=list(map(Sample, captions, contents)))
 
 
 def _png(pixels: np.ndarray) -> bytes:

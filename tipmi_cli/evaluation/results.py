@@ -1,9 +1,25 @@
-"""What `evaluate` returns."""
+"""What `evaluate` finds: of one run, and of them all."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+
+from tipmi_cli.artifacts.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    name: str
+    manifest: Manifest
+    probabilities: np.ndarray
+    """[units, classes]."""
+    predicted: np.ndarray
+    teacher: np.ndarray | None
+    """The teacher's probabilities [examples, classes], NaN where there is no mediator."""
+    teacher_auroc: float
+    """Of the soft labels on the training rows."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Each run's probabilities on the test rows, computed once and kept in the workspace."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +7,12 @@ import numpy as np
 
 from tipmi_cli.artifacts.atomic import replacing
 from tipmi_cli.artifacts.fingerprints import file_digest
-from tipmi_cli.artifacts.manifest import FILE_NAME, Manifest
+from tipmi_cli.artifacts.manifest import FILE_NAME
 from tipmi_cli.artifacts.workspace import Workspace
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.errors import Failure, UserError
 from tipmi_cli.evaluation.admission import Entry
+from tipmi_cli.evaluation.results import ScoredRun
 from tipmi_cli.evaluation.units import paintings
 from tipmi_cli.methods.folds import VALIDATION_FOLD, logit_columns, open_teacher
 from tipmi_cli.methods.runs import decide, load_run, softmax
@@ -20,19 +20,6 @@ from tipmi_cli.methods.teach import teacher_logits
 from tipmi_cli.metrics.ranking import macro_auroc
 from tipmi_cli.progress import track
 from tipmi_cli.training.compute import choose_compute
-
-
-@dataclass(frozen=True)
-class ScoredRun:
-    name: str
-    manifest: Manifest
-    probabilities: np.ndarray
-    """[units, classes]."""
-    predicted: np.ndarray
-    teacher: np.ndarray | None
-    """The teacher's probabilities [examples, classes], NaN where there is no mediator."""
-    teacher_auroc: float
-    """Of the soft labels on the training rows."""
 
 
 class Scorer:

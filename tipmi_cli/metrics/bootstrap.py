@@ -10,7 +10,7 @@ WEIGHTS_PER_BLOCK = 2_000_000
 
 
 def group_weights(groups: np.ndarray, resamples: int = RESAMPLES) -> Iterator[np.ndarray]:
-    """Yield [rows, block] counts of how often each row's group was drawn. The very first column is the sample itself."""
+    """Yield [rows, block] counts of how often each row's group was drawn. The first column is the sample itself."""
     names, group_of_row = np.unique(groups, return_inverse=True)
     random = np.random.default_rng(0)
     block = max(1, WEIGHTS_PER_BLOCK // len(groups))
@@ -23,7 +23,7 @@ def group_weights(groups: np.ndarray, resamples: int = RESAMPLES) -> Iterator[np
 
 def interval(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The estimate and its 95% percentile interval from [1 + resamples, ...]. Undefined resamples are passed over."""
-    if len(draws) == 1:
+    if len(draws) == 1 or not draws.size:
         return draws[0], draws[0] * np.nan, draws[0] * np.nan
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         low, high = np.nanquantile(draws[1:], [0.025, 0.975], axis=0)

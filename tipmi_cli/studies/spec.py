@@ -1,0 +1,171 @@
+"""The study file: sources, shortcut settings, methods with their grids, and seeds."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from tipmi_cli.artifacts.yaml_files import read_yaml
+from tipmi_cli.errors import UserError
+
+MAX_SEEDS = 1000
+
+
+def _mapping(value: Any) -> Any:
+    """`l2:` with nothing after it is an empty mapping, and `[l2, tipmi]` a mapping of empty ones."""
+    if isinstance(value, list) and all(isinstance(name, str) for name in value):
+        return dict.fromkeys(value, "")
+    return {} if value == "" else value
+
+
+def _options(value: Any) -> Any:
+    """Options are spelt as on the command line, with or without the dashes in front, or with underscores."""
+    if not isinstance(value, dict):
+        return {} if value == "" else value
+    options = {key.lower().lstrip("-").replace("_", "-"): given for key, given in value.items()}
+    if len(options) < len(value):
+        raise ValueError("an option is given twice")
+    if empty := [key for key, given in options.items() if not given or (isinstance(given, list) and "" in given)]:
+        raise ValueError(f"{empty[0]} has no value")
+    return options
+
+
+def _seeds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (value.isdecimal() and 1 <= int(value) <= MAX_SEEDS):
+        raise ValueError(f"give a count from 1 to {MAX_SEEDS}, or a list such as [0, 1, 2]")
+    return range(int(value))
+
+
+def _distinct(seeds: list[int]) -> list[int]:
+    if len(set(seeds)) < len(seeds):
+        raise ValueError("a seed is given twice")
+    return seeds
+
+
+def _minutes(value: Any) -> int:
+    match = re.fullmatch(r"(\d+)|(?:(\d+)-)?(\d+):(\d\d):(\d\d)", str(value))
+    if not match:
+        raise ValueError("give minutes, HH:MM:SS or D-HH:MM:SS")
+    alone, days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return alone + (days * 24 + hours) * 60 + minutes + (seconds > 0)
+
+
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]{0,59}$")]
+Line = Annotated[str, Field(pattern=r"^[^\r\n]+$")]
+Options = Annotated[dict[str, str | list[str]], BeforeValidator(_options)]
+Named = Annotated[dict[Name, Options], BeforeValidator(_mapping)]
+Names = Annotated[list[Name], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Experiment(Strict):
+    """What the file gives for all sources, and each source may add to or override."""
+
+    settings: Named = {}
+    methods: Named = {}
+    train: Options = {}
+    teach: Options = {}
+
+
+class Source(Experiment):
+    source: Name | None = None
+    prepare: Options = {}
+
+
+class Only(Strict):
+    sources: Names = []
+    settings: Names = []
+    methods: Names = []
+
+
+class Slurm(Strict):
+    partition: Line | None = None
+    account: Line | None = None
+    qos: Line | None = None
+    constraint: Line | None = None
+    time: Annotated[int, BeforeValidator(_minutes), Field(ge=3)] = 240
+    gpus: Annotated[str, Field(pattern=r"^(0|([\w.-]+:)?1)$")] = "0"
+    cpus: Annotated[int, Field(ge=1)] | None = None
+    memory: Annotated[str, Field(pattern=r"^\d+([KMGTkmgt][Bb]?)$")] | None = None
+    parallel: Annotated[int, Field(ge=1)] = 256
+    setup: list[Line] = []
+
+
+class Study(Experiment):
+    title: str = ""
+    sources: Annotated[
+        dict[Name, Annotated[Source, BeforeValidator(_mapping)]], BeforeValidator(_mapping), Field(min_length=1)
+    ]
+    seeds: Annotated[list[int], BeforeValidator(_seeds), AfterValidator(_distinct), Field(min_length=1)] = [0]
+    only: Only = Only()
+    keep: Literal["all", "selected", "none"] = "all"
+    threads: Annotated[int, Field(ge=1, le=256)] = 1
+    slurm: Slurm = Slurm()
+
+    def experiments(self) -> dict[str, Source]:
+        """Each chosen source, with what the file gives for all of them filled in."""
+        return {
+            name: Source(
+                source=own.source or name,
+                prepare=own.prepare,
+                train=self.train | own.train,
+                teach=self.teach | own.teach,
+                settings=_merged(self.settings, own.settings, self.only.settings, {"default": {}}),
+                methods=_merged(self.methods, own.methods, self.only.methods, {}),
+            )
+            for name, own in self.sources.items()
+            if name in (self.only.sources or [name])
+        }
+
+    def names(self) -> dict[str, list[str]]:
+        parts = [self, *self.sources.values()]
+        return {
+            "sources": list(self.sources),
+            "settings": list({name: None for part in parts for name in part.settings}),
+            "methods": list({name: None for part in parts for name in part.methods}),
+        }
+
+
+def read_study(path: Path, only: list[str] | None = None) -> Study:
+    """`only` narrows the study to these sources, settings or methods."""
+    content = read_yaml(path)
+    if (base := content.pop("extends", None)) is not None:
+        # Paths in both files are then relative to one folder.
+        if not isinstance(base, str) or not base or Path(base).name != base:
+            raise UserError(f"{path}: extends takes the name of a file in the same folder.")
+        content = read_yaml(path.with_name(base)) | content
+    try:
+        study = Study.model_validate(content)
+    except ValidationError as error:
+        problems = [f"{'.'.join(map(str, found['loc']))}: {_reworded(found)}" for found in error.errors()]
+        raise UserError(f"{path}: {'; '.join(problems[:8])}.") from None
+    known, chosen = study.names(), study.only.model_dump()
+    for kind, names in chosen.items():
+        if unknown := [name for name in names if name not in known[kind]]:
+            raise UserError(f"{path}: only.{kind} names {unknown[0]}, but the {kind} are {', '.join(known[kind])}.")
+    offered = {kind: chosen[kind] or known[kind] for kind in known}
+    everything = [name for names in offered.values() for name in names]
+    if unknown := [name for name in only or [] if name not in everything]:
+        raise UserError(f"--only {unknown[0]}: {path} has {', '.join(everything)}.")
+    narrowed = {kind: [name for name in only or [] if name in offered[kind]] or chosen[kind] for kind in known}
+    return study.model_copy(update={"only": Only(**narrowed), "title": study.title or path.stem})
+
+
+def _merged(shared: dict, own: dict, only: list[str], default: dict) -> dict:
+    merged = {name: shared.get(name, {}) | own.get(name, {}) for name in shared | own} or default
+    return {name: merged[name] for name in dict.fromkeys(only or merged) if name in merged}
+
+
+def _reworded(problem: Any) -> str:
+    words = {
+        "extra_forbidden": "there is no such key here",
+        "missing": "this key is needed",
+        "model_type": "expected lines of the form `name: value`",
+    }
+    return words.get(problem["type"], problem["msg"].removeprefix("Value error, "))

@@ -1,0 +1,142 @@
+"""A study's results: each seed's selected runs, as means with standard errors, in tables, a figure and a report."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tipmi_cli.artifacts.csv_files import write_csv
+from tipmi_cli.data.dataset import Dataset
+from tipmi_cli.evaluation.figures import Panel, slices, write_figure
+from tipmi_cli.evaluation.notes import notes_on
+from tipmi_cli.evaluation.page import Section, write_page
+from tipmi_cli.evaluation.report import LEGEND, ROBUSTNESS, group_table, sample_section, settings_table
+from tipmi_cli.evaluation.shifts import shifts_of
+from tipmi_cli.evaluation.tables import with_spread, write_tables
+from tipmi_cli.evaluation.units import units_of
+from tipmi_cli.studies.plan import Trial
+from tipmi_cli.studies.selection import selected, validation_figure
+from tipmi_cli.studies.spec import Study
+
+KEYS = ["source", "setting", "method"]
+TEACHER = ["teacher_auroc_train", "teacher_auroc_test", "teacher_gap"]
+OUTPUTS = [
+    "report.html",
+    *(f"summary.{kind}" for kind in ("csv", "md", "tex")),
+    *(f"shifts.{kind}" for kind in ("csv", "png", "pdf")),
+    *(f"{name}.csv" for name in ("selection", "runs", "groups")),
+]
+FIGURES = [*ROBUSTNESS, "auroc_test", "risk_gap", "conditional_mmd", *TEACHER]
+
+
+def summarise(
+    study: Study, trials: list[Trial], folder: Path, notes: list[str], samples: bool | None
+) -> pd.DataFrame | None:
+    """Write the results of the trials that are evaluated, if any are, and return the short table."""
+    trials = [trial for trial in trials if trial.evaluation[0].is_done()]
+    if not trials:
+        # Results of an earlier call would pass for this one's.
+        for name in OUTPUTS:
+            (folder / name).unlink(missing_ok=True)
+        return None
+    selection = pd.DataFrame([record for trial in trials for record in _selection(trial)])
+    runs, shifts, groups = (_of_selected(trials, selection, name) for name in ("summary", "shifts", "groups"))
+    summary = _means(runs, KEYS, FIGURES).assign(
+        parameters=runs.groupby(KEYS, sort=False)["parameters"].max().to_numpy()
+    )
+    curves = _means(shifts, [*KEYS, "p_v1", "p_v2"], ["auroc"])
+    # An observed shortcut's training value differs by seed, and a mean over some seeds would not lie on the curve.
+    curves = curves.merge(summary[[*KEYS, "seeds"]])
+    datasets = {(trial.source, trial.setting): trial.prepare.output for trial in reversed(trials)}
+    panels: list[Panel] = []
+    by_group, shown = [], {}
+    for (source, setting), rows in groups.groupby(["source", "setting"], sort=False):
+        dataset = shown[source] = Dataset(datasets[source, setting])
+        units, title = units_of(dataset, dataset.select("test")), f"{source}, {setting}"
+        trained_at = shifts_of(units, dataset.rows.iloc[dataset.select("train")]).trained_at
+        own = curves[(curves["source"] == source) & (curves["setting"] == setting)]
+        own = own.assign(auroc_low=own["auroc"] - own["auroc_se"], auroc_high=own["auroc"] + own["auroc_se"])
+        panels += slices(own, "method", trained_at, title)
+        notes = [*notes, *(f"{title}: {note}" for note in notes_on(units))]
+        by_group.append(Section(f"Accuracy by group: {title}", table=_group_means(rows, dataset)))
+
+    short = _short(summary, ROBUSTNESS).assign(parameters=summary["parameters"])
+    figure = write_figure(panels, folder / "shifts")
+    chosen = selection[selection["selected"]].groupby([*KEYS, "rule", "run"], sort=False).size()
+    sections = [
+        Section("Summary", f"Means over seeds, with standard errors. {LEGEND}", short),
+        *[Section("AUROC under shift", "Bands are standard errors; dashes mark training.", figure=figure)]
+        * bool(figure),
+        *by_group,
+        Section(
+            "Teachers", "How well the mediator predicts the label.", _short(summary.dropna(subset=TEACHER[0]), TEACHER)
+        ),
+        Section("Selected runs", "Chosen within each seed, on validation rows.", chosen.reset_index(name="seeds")),
+        *(sample_section(dataset, samples, f"Sample inputs: {source}") for source, dataset in shown.items()),
+        Section("Settings", table=settings_table(_settings(study))),
+    ]
+    write_page(folder / "report.html", study.title, notes, sections)
+    for name, table in (("selection", selection), ("runs", runs), ("shifts", curves), ("groups", groups)):
+        write_csv(table, folder / f"{name}.csv")
+    write_tables(summary, short, folder / "summary")
+    return short
+
+
+def _selection(trial: Trial) -> Iterator[dict[str, Any]]:
+    for method, grid in trial.runs.items():
+        best = selected(grid)
+        for run in grid:
+            rule, value = validation_figure(run) if run.is_done() else ("failed", None)
+            yield {
+                **dict(zip([*KEYS, "seed"], (trial.source, trial.setting, method, trial.seed), strict=True)),
+                "run": run.output.name,
+                "rule": rule,
+                "validation": value,
+                "selected": run is best,
+            }
+
+
+def _of_selected(trials: list[Trial], selection: pd.DataFrame, name: str) -> pd.DataFrame:
+    """One of the evaluations' tables, for the selected runs."""
+    words = dict.fromkeys(("run", "label", "v1", "v2"), str)
+    tables = [
+        pd.read_csv(trial.prepare.workspace.evaluation / f"{name}.csv", converters=words)
+        .drop(columns="method")
+        .assign(source=trial.source, setting=trial.setting, seed=trial.seed)
+        for trial in trials
+    ]
+    return selection.loc[selection["selected"], [*KEYS, "seed", "run"]].merge(pd.concat(tables))
+
+
+def _means(table: pd.DataFrame, keys: list[str], figures: list[str]) -> pd.DataFrame:
+    grouped = table.astype(dict.fromkeys(figures, float)).groupby(keys, sort=False, dropna=False)
+    columns = {"seeds": grouped.size()}
+    for name in figures:
+        # A figure that some seed leaves undefined has no mean over the seeds that are counted.
+        whole = grouped[name].count() == grouped.size()
+        columns |= {name: grouped[name].mean().where(whole), f"{name}_se": grouped[name].sem().where(whole)}
+    return pd.DataFrame(columns).reset_index()
+
+
+def _short(summary: pd.DataFrame, figures: list[str]) -> pd.DataFrame:
+    if figures == ROBUSTNESS and summary["auroc_source"].isna().any():
+        figures = ["auroc_test", *figures]
+    filled = {name: with_spread(summary, name, f"{name}_se") for name in figures if summary[name].notna().any()}
+    return summary[[*KEYS, "seeds"]].assign(**filled)
+
+
+def _group_means(rows: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
+    cell = ["label", *dataset.slots]
+    by_cell = rows.groupby(cell, sort=False)
+    pooled = rows.assign(examples=by_cell["examples"].transform("mean"), small=by_cell["small"].transform("any"))
+    return group_table(pooled, "method", dataset)
+
+
+def _settings(study: Study) -> dict[str, dict[str, Any]]:
+    settings: dict[str, dict[str, Any]] = {"study": study.model_dump(include={"seeds", "keep", "threads"})}
+    for name, source in study.experiments().items():
+        settings[name] = source.model_dump(include={"source", "prepare", "train", "teach"})
+        settings |= {f"{name}, setting {own}": options for own, options in source.settings.items()}
+        settings |= {f"{name}, method {own}": options for own, options in source.methods.items()}
+    return settings

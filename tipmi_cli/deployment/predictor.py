@@ -73,7 +73,7 @@ class Predictor:
             if self.kind != "numbers":
                 raise UserError(f"This run reads {self.kind}s. Pass one column of the DataFrame.")
             return self._score(from_table(as_cells(inputs), (), Path(), self._described), "The table", skip_bad)
-        items = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+        items: list[Any] = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
         if self.kind == "text" and all(isinstance(item, str) for item in items):
             return self._score(Inputs(items, items), "The input", skip_bad)
         wanted = os.PathLike if self.kind == "text" else (str, os.PathLike)

@@ -156,6 +156,7 @@ def test_kinds_can_be_overruled(tipmi, table):
         (["normal", "abnormal"], None, ["normal", "abnormal"]),
         (["10", "9", "9.0", "9"], None, ["9", "10"]),
         (["a", "b"], "A", ["b", "a"]),
+        (["b\u00e9nin", "be\u0301nin", "b\u00e9nin", "malin"], None, ["b\u00e9nin", "malin"]),
         (["c", "a", "b"], None, ["a", "b", "c"]),
         (["c", "a", "b"], "b", ["not b", "b"]),
     ],

@@ -4,6 +4,7 @@ import csv
 import glob
 import gzip
 import json
+import unicodedata
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -56,8 +57,8 @@ def as_cells(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def plain(text: str) -> str:
-    """What remains of a name or a value when letter case and stray spaces are forgiven."""
-    return " ".join(text.split()).casefold()
+    """What remains of a name or a value when letter case, stray spaces and the coding of accents are forgiven."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
 def _read(path: Path, required: Sequence[str], numbered: bool) -> pd.DataFrame:

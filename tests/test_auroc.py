@@ -24,9 +24,9 @@ def test_any_shift_equals_a_weighted_auroc(classes, count, seed):
     weights = counts * shift[labels, setting] / np.bincount(cells, counts)[cells] * np.bincount(labels, counts)[labels]
     positives = [1] if classes == 2 else range(classes)
     expected = np.mean([roc_auc_score(labels == c, probabilities[:, c], sample_weight=weights) for c in positives])
-    assert shifted_aurocs(probabilities, labels, setting, shift[None], counts[:, None]).item() == pytest.approx(
-        expected
-    )
+    for copies in (1, 4):  # fewer shifts than settings take another route
+        found = shifted_aurocs(probabilities, labels, setting, np.stack([shift] * copies), counts[:, None])
+        np.testing.assert_allclose(found, expected)
 
 
 def test_only_shifts_that_weigh_an_empty_cell_are_undefined():

@@ -4,6 +4,7 @@ import io
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import pandas as pd
@@ -69,7 +70,7 @@ def _draw(panels: list[Panel]) -> Figure:
     rows = -(-len(panels) // columns)
     figure = Figure(figsize=(3.9 * columns + 1.4, 3.3 * rows), layout="constrained")
     names = list(dict.fromkeys(name for panel in panels for name in panel.curves["name"]))
-    styles = {
+    styles: dict[str, dict[str, Any]] = {
         name: {"color": colour, "marker": marker, "linestyle": DASHES[number // len(COLOURS) % len(DASHES)]}
         for number, (name, colour, marker) in enumerate(zip(names, cycle(COLOURS), cycle(MARKERS)))
     }

@@ -29,10 +29,7 @@ LEGEND = (
 
 def print_evaluation(evaluation: Evaluation) -> None:
     summary = evaluation.summary
-    columns = ["run", *ROBUSTNESS, "parameters", "train_rows"]
-    if not np.allclose(summary["auroc_test"], summary["auroc_source"]):
-        columns.insert(1, "auroc_test")
-    print_table(summary[columns].dropna(axis=1, how="all"))
+    print_table(summary[["run", *headlines(summary), "parameters", "train_rows"]].dropna(axis=1, how="all"))
     if len(differences := _against_reference(evaluation)):
         print(f"\nMinus {_reference(summary)}, with paired 95% intervals:")
         print_table(differences)
@@ -41,9 +38,14 @@ def print_evaluation(evaluation: Evaluation) -> None:
     say(f"Wrote {evaluation.folder / 'report.html'} and the tables beside it.")
 
 
+def headlines(summary: pd.DataFrame) -> list[str]:
+    """`auroc_test` is shown where the test rows, as they come, are not the training distribution."""
+    return ROBUSTNESS if np.allclose(summary["auroc_test"], summary["auroc_source"]) else ["auroc_test", *ROBUSTNESS]
+
+
 def headline_table(summary: pd.DataFrame) -> pd.DataFrame:
     """The main figures, with intervals, and without the columns that are empty."""
-    table = summary[["run", "method", *ROBUSTNESS, "parameters", "train_rows"]].dropna(axis=1, how="all")
+    table = summary[["run", "method", *headlines(summary), "parameters", "train_rows"]].dropna(axis=1, how="all")
     intervals = {name: with_spread(summary, name, f"{name}_low", f"{name}_high") for name in HEADLINES if name in table}
     return table.assign(**intervals)
 

@@ -23,6 +23,13 @@ def shifted_aurocs(
     shares = weights / np.where(mass > 0, mass, 1)[cells]
     class_mass = mass.reshape(classes, count, -1).sum(1)
     present = np.unique(labels)
+    needed = shifts * np.isin(np.arange(classes), [0, 1] if classes == 2 else present)[:, None]
+    undefined = (mass == 0).T @ (needed.reshape(len(shifts), -1) > 0).T
+    if count > len(shifts):
+        # With many sites and few shifts, reweighting the units is linear where the matrix of cells is quadratic.
+        reweighted = (shares * class_mass[labels] * shift[labels, settings, None] for shift in shifts)
+        merged = [shifted_aurocs(probabilities, labels, 0 * labels, np.ones((1, classes, 1)), w) for w in reweighted]
+        return np.where(undefined, np.nan, np.hstack(merged))
     aurocs = []
     for positive in [1] if classes == 2 else present:
         rest = class_mass * (np.arange(classes) != positive)[:, None]
@@ -30,8 +37,6 @@ def shifted_aurocs(
         wins = _cell_aurocs(probabilities[:, positive], cells, shares, members, positive, count)
         wins = wins.reshape(count, classes, count, -1) * rest[:, None]
         aurocs.append(np.einsum("sa,scb,acbr->rs", shifts[:, positive], shifts, wins, optimize=True))
-    needed = shifts * np.isin(np.arange(classes), [0, 1] if classes == 2 else present)[:, None]
-    undefined = (mass == 0).T @ (needed.reshape(len(shifts), -1) > 0).T
     return np.where(undefined, np.nan, np.mean(aurocs, axis=0))
 
 

@@ -102,7 +102,7 @@ def _table_shape(given: dict[str, Any], program: CommandLine) -> Shape:
     for role in ("input", "mediator"):
         if given[role]:
             columns = [find_column(table, name) for name in program.column_names(given[role], f"--{role}")]
-            stated = given[f"{role}_kind"] or ("mask" if role == "mediator" and given["mask_values"] else None)
+            stated: Any = given[f"{role}_kind"] or ("mask" if role == "mediator" and given["mask_values"] else None)
             kinds[role] = decide_kind(table, columns, path.parent, role, stated)
     return Shape("quick", kinds["input"], kinds.get("mediator"), len(table), given["size"] or custom.DEFAULT_SIZE)
 

@@ -30,7 +30,8 @@ RULES = ("auroc", "worst-group-accuracy", "mediator")
 DEFAULT_RULES = dict.fromkeys(("gdro", "irm", "scpm", "dfr"), RULES[1]) | dict.fromkeys(("mbm", "mbm-cf"), RULES[2])
 """Appendix E; DFR as its authors select."""
 FROM_L2 = ("sd", "dfr")
-ALSO_FOR_TEACHERS = ("recipe", "device", "precision")
+COMPUTE = ("device", "precision")
+ALSO_FOR_TEACHERS = ("recipe", *COMPUTE)
 
 
 @dataclass(frozen=True)
@@ -159,9 +160,11 @@ class _Planner:
             parent.heirs.append(heir)
             heir.after.append(parent)
         runs = [run for grid in trial.runs.values() for run in grid]
-        trial.evaluation = [
-            Stage(workspace, "evaluate", ["evaluate"], workspace.evaluation / "summary.csv", after=runs)
-        ]
+        scoring = {key: given for key, given in self.source.train.items() if key in COMPUTE and isinstance(given, str)}
+        for run in runs:
+            run.scoring = scoring
+        arguments = self._checked("train", ["evaluate"], scoring, [])
+        trial.evaluation = [Stage(workspace, "evaluate", arguments, workspace.evaluation / "summary.csv", after=runs)]
 
     def _candidates(self, method: str) -> Iterator[Candidate]:
         options = self.source.train | self.source.methods[method]
@@ -210,7 +213,7 @@ def _teacher(kind: str) -> str:
 
 
 def _seen_by_teachers(options: dict[str, Any]) -> dict[str, Any]:
-    """`prepare`'s options, less those that only paint the input. This orders stages; fingerprints decide the sharing."""
+    """`prepare`'s options, less those that only paint the input. This only orders stages; fingerprints decide."""
     follows_shortcut = {"mediator-leak", "shortcut-column", "waterbirds-dir", "task"} & options.keys()
     painting = ("shortcuts", "backgrounds") if follows_shortcut else ("shortcuts", "backgrounds", "correlation")
     return {key: value for key, value in options.items() if key not in painting}

@@ -32,7 +32,7 @@ def save_scores(run: Stage) -> None:
     from tipmi_cli.evaluation.scores import Scorer
 
     entry = Entry(run.output.name, run.output, read_manifest(run.output, "run"))
-    Scorer(run.workspace, Dataset(run.workspace.dataset)).save(entry)
+    Scorer(run.workspace, Dataset(run.workspace.dataset), **run.scoring).save(entry)
 
 
 def discard_weights(runs: list[Stage], keep: str) -> None:

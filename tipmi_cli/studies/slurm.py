@@ -87,9 +87,7 @@ def submit(stages: list[Stage], job: Job, slurm: Slurm, work: Path) -> None:
             ) from None
         ids |= dict.fromkeys(array, submitted[0].job_id.partition("_")[0])
         say(f"Submitted job {ids[array[0]]}: {len(array)} x {array[0].kind}.")
-    say(
-        f"The jobs go on if you stop this command; rerun it for the report. To end them: scancel --name {job_name(work)}"
-    )
+    say(f"The jobs outlive this command: rerun it for the report, or scancel --name {job_name(work)}")
 
 
 def wait_for_jobs(work: Path) -> None:
@@ -112,7 +110,7 @@ def wait_for_jobs(work: Path) -> None:
             if not (left := len(answer.stdout.split())):
                 return
             if left != shown:
-                say(f"{left:,} jobs are queued or running.")
+                say(f"Jobs queued or running: {left:,}.")
             shown = left
         time.sleep(pause)
         pause = min(pause * 1.03, LONGEST_PAUSE)

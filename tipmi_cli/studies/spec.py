@@ -104,7 +104,7 @@ class Study(Experiment):
     ]
     seeds: Annotated[list[int], BeforeValidator(_seeds), AfterValidator(_distinct), Field(min_length=1)] = [0]
     only: Only = Only()
-    keep: Literal["all", "selected", "none"] = "all"
+    keep: Annotated[Literal["all", "selected", "none"], BeforeValidator(lambda value: str(value).lower())] = "all"
     threads: Annotated[int, Field(ge=1, le=256)] = 1
     slurm: Slurm = Slurm()
 

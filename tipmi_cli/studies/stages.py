@@ -28,6 +28,8 @@ class Stage:
     """For a run: the method's whole grid in this workspace, itself included."""
     rule: str = "auroc"
     """The validation figure that chooses among the rivals."""
+    scoring: dict[str, str] = field(default_factory=dict)
+    """The `device` and `precision` with which `evaluate` scores a run, if the study gives them."""
     heirs: list["Stage"] = field(default_factory=list, repr=False)
     """Runs that may start from this one's weights."""
 

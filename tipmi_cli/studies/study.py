@@ -90,7 +90,7 @@ def _report(planned: PlannedStudy, unfinished: list[Stage], samples: bool | None
     from tipmi_cli.studies.summary import summarise
 
     folder = planned.work / "studies" / planned.file.stem
-    gap = f"{len(unfinished):,} stages did not finish: some means have fewer seeds, or were chosen from fewer runs."
+    gap = "Some stages did not finish, so some means have fewer seeds or were chosen from fewer runs."
     table = summarise(planned.study, planned.trials, folder, [gap] * bool(unfinished), samples)
     if table is not None:
         print_table(table)
@@ -99,7 +99,7 @@ def _report(planned: PlannedStudy, unfinished: list[Stage], samples: bool | None
 
 def _failures(unfinished: list[Stage], slurm_work: Path | None) -> str:
     failed = [stage for stage in unfinished if not stage.is_blocked()]
-    lines = [f"{len(failed):,} stages failed, and {len(unfinished) - len(failed):,} that need them were not run."]
+    lines = [f"Stages that failed: {len(failed):,}. Not run for want of them: {len(unfinished) - len(failed):,}."]
     for stage in failed[:FAILURES_NAMED]:
         said = stage.log.read_text(errors="replace").strip() if stage.log.is_file() else "It never started."
         lines += [f"  {stage.title}: {said.rpartition(chr(10))[2].removeprefix('Error: ')}", f"    log: {stage.log}"]

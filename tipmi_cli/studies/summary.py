@@ -11,7 +11,7 @@ from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.evaluation.figures import Panel, slices, write_figure
 from tipmi_cli.evaluation.notes import notes_on
 from tipmi_cli.evaluation.page import Section, write_page
-from tipmi_cli.evaluation.report import LEGEND, ROBUSTNESS, group_table, sample_section, settings_table
+from tipmi_cli.evaluation.report import LEGEND, ROBUSTNESS, group_table, headlines, sample_section, settings_table
 from tipmi_cli.evaluation.shifts import shifts_of
 from tipmi_cli.evaluation.tables import with_spread, write_tables
 from tipmi_cli.evaluation.units import units_of
@@ -50,9 +50,11 @@ def summarise(
     curves = curves.merge(summary[[*KEYS, "seeds"]])
     datasets = {(trial.source, trial.setting): trial.prepare.output for trial in reversed(trials)}
     panels: list[Panel] = []
-    by_group, shown = [], {}
+    shown: dict[str, Dataset] = {}
+    by_group = []
     for (source, setting), rows in groups.groupby(["source", "setting"], sort=False):
-        dataset = shown[source] = Dataset(datasets[source, setting])
+        dataset = Dataset(datasets[source, setting])
+        shown.setdefault(source, dataset)
         units, title = units_of(dataset, dataset.select("test")), f"{source}, {setting}"
         trained_at = shifts_of(units, dataset.rows.iloc[dataset.select("train")]).trained_at
         own = curves[(curves["source"] == source) & (curves["setting"] == setting)]
@@ -61,7 +63,7 @@ def summarise(
         notes = [*notes, *(f"{title}: {note}" for note in notes_on(units))]
         by_group.append(Section(f"Accuracy by group: {title}", table=_group_means(rows, dataset)))
 
-    short = _short(summary, ROBUSTNESS).assign(parameters=summary["parameters"])
+    short = _short(summary, headlines(summary)).assign(parameters=summary["parameters"])
     figure = write_figure(panels, folder / "shifts")
     chosen = selection[selection["selected"]].groupby([*KEYS, "rule", "run"], sort=False).size()
     sections = [
@@ -120,14 +122,15 @@ def _means(table: pd.DataFrame, keys: list[str], figures: list[str]) -> pd.DataF
 
 
 def _short(summary: pd.DataFrame, figures: list[str]) -> pd.DataFrame:
-    if figures == ROBUSTNESS and summary["auroc_source"].isna().any():
-        figures = ["auroc_test", *figures]
     filled = {name: with_spread(summary, name, f"{name}_se") for name in figures if summary[name].notna().any()}
     return summary[[*KEYS, "seeds"]].assign(**filled)
 
 
 def _group_means(rows: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
     cell = ["label", *dataset.slots]
+    # Undo the apostrophe that guarded a label such as "=A" in the CSV files.
+    words = [*dataset.classes, *(value for shortcut in dataset.shortcuts for value in shortcut.values)]
+    rows = rows.replace({f"'{word}": word for word in words if f"'{word}" not in words})
     by_cell = rows.groupby(cell, sort=False)
     pooled = rows.assign(examples=by_cell["examples"].transform("mean"), small=by_cell["small"].transform("any"))
     return group_table(pooled, "method", dataset)

@@ -1,0 +1,4 @@
+extends: paper.yaml
+title: "Figure 13: one shortcut with no overlap"
+only:
+  settings: [no-overlap]

@@ -1,0 +1,145 @@
+"""`evaluate` from the command line."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from tipmi_cli.commands.app import run
+from tipmi_cli.evaluation.evaluate import evaluate
+from tipmi_cli.evaluation.tables import latex, markdown
+
+COLUMNS = "run method auroc_source auroc_independent auroc_worst worst_group_accuracy flip_rate parameters train_rows"
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    work = tmp_path_factory.mktemp("digits") / "work"
+    for command in (
+        "prepare digits --size 16",
+        "teach --folds 2 --epochs 2",
+        "distill --epochs 1",
+        "baseline l2 --epochs 1",
+    ):
+        assert run([*command.split(), "--work", str(work)]) == 0
+    return work
+
+
+@pytest.fixture
+def work(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "tipmi-work")
+
+
+def write_table(path, classes=("no", "yes"), sites=("north", "south"), seed=0):
+    random = np.random.default_rng(seed)
+    labels = np.arange(300) % len(classes)
+    site = np.where(random.random(300) < 0.4, labels % len(sites), random.integers(len(sites), size=300))
+    table = {"a": labels + random.normal(size=300), "b": site + random.normal(size=300) + 777000}
+    pd.DataFrame(table | {"y": np.take(classes, labels), "site": np.take(sites, site)}).to_csv(path, index=False)
+
+
+def prepare(tipmi, table, *options):
+    tipmi("prepare", "custom", "--table", table, "--input", "a,b", "--label", "y", *options)
+
+
+def test_the_files_agree_with_each_other(tipmi, work):
+    assert "tipmi" in tipmi("evaluate", "--by", "Digit").out
+    folder = work / "evaluation"
+    summary, shifts = pd.read_csv(folder / "summary.csv"), pd.read_csv(folder / "shifts.csv")
+    assert list(summary)[:9] == COLUMNS.split()
+    assert list(shifts) == ["run", "method", "p_v1", "p_v2", "auroc", "auroc_low", "auroc_high"]
+    assert shifts.groupby("run")["auroc"].min().tolist() == summary["auroc_worst"].tolist()
+    assert summary["teacher_gap"].notna().tolist() == [False, True] and summary["teacher_auroc_test"][1] > 0.8
+    for row in summary.itertuples():
+        own = pd.read_parquet(folder / "predictions.parquet").query("run == @row.run")
+        assert len(own) == 4 * own["id"].nunique()
+        assert row.auroc_independent == pytest.approx(roc_auc_score(own["label"], own["score"]))
+        positive = own["score"] >= row.threshold
+        assert row.flip_rate == pytest.approx((positive.groupby(own["id"]).nunique() > 1).mean())
+        accuracies = (positive == own["label"]).groupby([own["label"], own["v1"], own["v2"]]).mean()
+        assert row.worst_group_accuracy == pytest.approx(accuracies.min())
+    assert pd.read_csv(folder / "by.csv")["value"].nunique() == 10
+    assert (folder / "report.html").read_text().count("data:image/png") == 1 + 8
+    assert (folder / "shifts.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_scores_outlive_the_weights_but_not_the_run(tipmi, work):
+    before = evaluate(work, resamples=20)
+    shutil.rmtree(work / "evaluation")
+    (work / "runs/tipmi/model.safetensors").unlink()
+    tipmi("baseline", "l2", "--epochs", 1, "--seed", 1, "--force")
+    after = evaluate(work, resamples=20)
+    pd.testing.assert_frame_equal(after.draws["tipmi"], before.draws["tipmi"])
+    assert not after.draws["l2"].equals(before.draws["l2"])
+
+
+def test_stale_runs_are_left_out_or_refused(tipmi, work):
+    tipmi("teach", "--folds", 2, "--epochs", 1, "--force")
+    assert "The run tipmi is stale" in tipmi("evaluate", "--resamples", 0).err
+    assert pd.read_csv(work / "evaluation/summary.csv")["run"].tolist() == ["l2"]
+    assert "stale" in tipmi("evaluate", "l2", "tipmi", status=2).err
+    tipmi("prepare", "digits", "--size", 16, "--seed", 1, "--force")
+    assert "the dataset has changed" in tipmi("evaluate", status=2).err
+
+
+def test_another_dataset_loses_the_rows_that_a_run_trained_on(tipmi, work, tmp_path):
+    tipmi("prepare", "digits", "--size", 16, "--seed", 1, "--shortcuts", "squares", "--work", "other")
+    shutil.move(work / "runs/l2", tmp_path / "copied")
+    assert "are left out" in tipmi("evaluate", "copied", "--dataset", "other", "--name", "second").err
+    tested = [
+        set(pd.read_parquet(f"{name}/dataset/rows.parquet").query("split == 'test'")["id"]) for name in (work, "other")
+    ]
+    assert set(pd.read_parquet(work / "evaluation/second/predictions.parquet")["id"]) == tested[0] & tested[1]
+    assert not (work / "evaluation/summary.csv").exists()
+
+
+def test_datasets_that_do_not_fit_and_other_mistakes(tipmi, work):
+    tipmi("prepare", "digits", "--size", 20, "--work", "larger")
+    write_table("table.csv")
+    prepare(tipmi, "table.csv", "--work", "table")
+    assert "image size 16" in tipmi("evaluate", "--dataset", "larger", "--name", "x", status=2).err
+    assert "the classes" in tipmi("evaluate", "--dataset", "table/dataset", "--name", "x", status=2).err
+    assert "--name" in tipmi("evaluate", "--dataset", "larger", status=2).err
+    assert "It has: digit" in tipmi("evaluate", "--by", "site", status=2).err
+    assert "no finished runs" in tipmi("evaluate", "--work", "table", status=2).err
+
+
+def test_without_a_shortcut_only_the_source_is_filled(tipmi, tmp_path):
+    write_table("table.csv")
+    prepare(tipmi, "table.csv")
+    tipmi("baseline", "l2", "--epochs", 3)
+    assert "--hold-out" in tipmi("evaluate").err
+    summary = pd.read_csv("tipmi-work/evaluation/summary.csv")[COLUMNS.split()[2:7]]
+    assert summary.notna().iloc[0].tolist() == [True, False, False, False, False]
+
+
+def test_a_held_out_site_has_an_auroc_and_a_reason_for_the_gaps(tipmi):
+    write_table("table.csv")
+    prepare(tipmi, "table.csv", "--shortcut-column", "site", "--hold-out", "site=south")
+    tipmi("baseline", "l2", "--epochs", 3)
+    assert "no test rows with (label no, site north)" in tipmi("evaluate").err
+    summary = pd.read_csv("tipmi-work/evaluation/summary.csv").iloc[0]
+    assert summary["auroc_test"] > 0.5 and summary[["auroc_source", "auroc_worst", "flip_rate"]].isna().all()
+
+
+def test_users_text_stays_text_and_their_inputs_stay_private(tipmi, tmp_path):
+    write_table("table.csv", ("<script>alert(1)</script>", "=1+2", "$x^$"), ("<b>north", "south", "west"))
+    prepare(tipmi, "table.csv", "--shortcut-column", "site")
+    tipmi("baseline", "l2", "--epochs", 3)
+    tipmi("evaluate")
+    folder = tmp_path / "tipmi-work/evaluation"
+    page = (folder / "report.html").read_text()
+    assert "&lt;script&gt;alert(1)" in page and "<script" not in page and "<b>" not in page and ", 77700" not in page
+    assert "'=1+2" in (folder / "confusion.csv").read_text()
+    assert "score_=1+2" in pd.read_parquet(folder / "predictions.parquet") and len(pd.read_csv(folder / "by.csv")) == 3
+    assert pd.read_csv(folder / "summary.csv")[["auroc_independent", "macro_f1"]].notna().all().all()
+    tipmi("evaluate", "--samples")
+    assert ", 77700" in (folder / "report.html").read_text()
+
+
+def test_markdown_and_latex_keep_text_as_text():
+    table = pd.DataFrame({"run": ["<i>|50%\n\\input{x}"], "auroc_worst": [0.5]})
+    assert markdown(table).splitlines()[2] == r"| \<i\>\|50% \\input{x} | 0.500 |"
+    assert r"\textless{}i\textgreater{}\textbar{}50\% \textbackslash{}input\{x\} & 0.500 \\" in latex(table)

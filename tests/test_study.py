@@ -1,0 +1,134 @@
+"""Studies from the command line, on tiny digits."""
+
+import json
+import shlex
+import shutil
+
+import pandas as pd
+import pytest
+
+from tipmi_cli.commands.app import run
+from tipmi_cli.studies import study as studies
+
+SOURCE = "sources: {digits: {prepare: {size: 16}}}\ntrain: {epochs: 1, precision: fp32}\nteach: {folds: 2, epochs: 1}\n"
+FIVE_SETTINGS = """
+settings:
+  two: {shortcuts: [background, squares]}
+  one: {shortcuts: background, correlation: 0.95}
+  other: {shortcuts: squares}
+  no-overlap: {shortcuts: background, correlation: 1.0}
+  unconfounded: {shortcuts: background, correlation: 0.5}
+"""
+GRIDS = """
+seeds: 2
+keep: selected
+settings:
+  broken: {shortcuts: the-be}
+  one: {shortcuts: background}
+methods:
+  l2: {lr: [1e-7, 3e-3]}
+  gdro: {lr: [3e-3, 1e-2, 1e30]}
+  sd: {lr: 1e-7}
+"""
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Runs the stages here and in order, sparing a worker's start, and lists them."""
+    ran = []
+
+    def run_stages(stages, job, jobs):
+        ran.extend(stages)
+        for stage in stages:
+            job(stage)
+
+    monkeypatch.setattr(studies, "run_locally", run_stages)
+    return ran
+
+
+def test_five_settings_share_one_source_and_one_set_of_teachers(tipmi, tmp_path, in_process):
+    (tmp_path / "five.yaml").write_text(SOURCE + FIVE_SETTINGS + "methods: [tipmi]\nkeep: none")
+    said = tipmi("study", "five.yaml").err
+    work = tmp_path / "tipmi-work"
+    assert len(list(work.glob("shared/sources/*"))) == 1 and len(list(work.glob("shared/teachers/*"))) == 2
+    assert said.count("1 epochs at") == 2 + 5  # two folds, and a student for each setting
+    assert pd.read_csv(work / "studies/five/summary.csv")["auroc_worst"].count() == 5
+    assert not list(work.glob("workspaces/*/*/*/runs/*/*.safetensors"))
+    assert "stages are up to date" in tipmi("study", "five.yaml").err
+
+
+def test_selection_means_and_failures(tipmi, tmp_path):
+    (tmp_path / "grids.yaml").write_text(SOURCE + GRIDS)
+    message = tipmi("study", "grids.yaml", "--jobs", 2, status=1).err
+    work = tmp_path / "tipmi-work"
+    assert "failed: 4. Not run for want of them: 14." in message and "non-finite" in message
+    assert str(work / "workspaces/digits/broken/seed-1/logs/prepare.log") in message
+
+    runs = pd.read_csv(work / "studies/grids/runs.csv")
+    rules = {"l2": "auroc", "sd": "auroc", "gdro": "worst_group_accuracy"}
+    for row in runs.itertuples():
+        workspace = work / f"workspaces/digits/one/seed-{row.seed}"
+        grid = {
+            path.name: json.loads((path / "manifest.json").read_text())
+            for path in workspace.glob(f"runs/{row.method}*")
+        }
+        figures = {name: manifest["details"]["validation"][rules[row.method]] for name, manifest in grid.items()}
+        assert figures[row.run] == max(figures.values())
+        assert [path.parent.name for path in workspace.glob(f"runs/{row.method}*/*.safetensors")] == [row.run]
+        own = pd.read_csv(workspace / "evaluation/summary.csv", index_col="run")
+        assert row.auroc_worst == pytest.approx(own["auroc_worst"][row.run])
+        assert "Starting from the L2 model" in (workspace / "logs/run-sd.log").read_text()
+    first, second = runs.query("method == 'gdro'")["auroc_worst"]
+    summary = pd.read_csv(work / "studies/grids/summary.csv", index_col="method").loc["gdro"]
+    assert (summary["auroc_worst"], summary["auroc_worst_se"]) == pytest.approx(
+        ((first + second) / 2, abs(first - second) / 2)
+    )
+    assert len(runs) == 6 and "did not finish" in (work / "studies/grids/report.html").read_text()
+
+
+def test_a_rerun_does_only_what_is_missing_and_never_mixes_settings(tipmi, tmp_path, in_process):
+    file, workspace = tmp_path / "grow.yaml", tmp_path / "tipmi-work/workspaces/digits/default/seed-0"
+    file.write_text(SOURCE + "methods: [l2]")
+    tipmi("study", file)
+    file.write_text(SOURCE + "methods: [l2, gdro]")
+    in_process.clear()
+    tipmi("study", file)
+    shutil.rmtree(workspace / "runs/l2")
+    tipmi("study", file)
+    assert [stage.name for stage in in_process] == ["run-gdro", "evaluate", "run-l2", "evaluate"]
+
+    file.write_text(SOURCE + "methods: {l2: {epochs: 2}, gdro: }")
+    assert "epochs was 1, now 2" in tipmi("study", file, status=1).err
+    assert pd.read_csv("tipmi-work/studies/grow/summary.csv")["method"].tolist() == ["gdro"]
+    tipmi("study", file, "--force")
+    assert pd.read_csv("tipmi-work/studies/grow/summary.csv")["method"].tolist() == ["l2", "gdro"]
+
+
+def test_the_dry_runs_commands_do_the_studys_work(tipmi, tmp_path, in_process):
+    (tmp_path / "dry.yaml").write_text(SOURCE + "methods: [tipmi-nc, mbm]")
+    script = tipmi("study", "dry.yaml", "--dry-run", "--work", "my work").out
+    assert "Size on disk" in script and not (tmp_path / "my work").exists()
+    assert {run(shlex.split(line)[1:]) for line in script.splitlines() if line.startswith("tipmi ")} == {0}
+    manifests = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("manifest.json")}
+    tipmi("study", "dry.yaml", "--work", "my work")
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("manifest.json")} == manifests
+    assert pd.read_csv("my work/studies/dry/selection.csv")["rule"].tolist() == ["auroc", "Dice"]
+
+
+def test_a_changed_table_is_noticed(tipmi, tmp_path, in_process):
+    (tmp_path / "data").mkdir()
+    table = pd.DataFrame({"x": range(100), "y": ["a"] * 50 + ["b"] * 50})
+    table.to_csv("data/table.csv")
+    source = "sources: {own: {source: custom, prepare: {table: table.csv, input: x, label: y}}}\n"
+    (tmp_path / "data/own.yaml").write_text(source + "methods: {l2: {epochs: 1}}")
+    tipmi("study", "data/own.yaml")
+    table.assign(x=-table["x"]).to_csv("data/table.csv")
+    assert "is stale" in tipmi("study", "data/own.yaml", status=1).err
+    assert not (tmp_path / "tipmi-work/studies/own/summary.csv").exists()
+    tipmi("study", "data/own.yaml", "--force")
+
+
+def test_a_missing_model_fails_before_any_stage(tipmi, tmp_path, in_process):
+    (tmp_path / "big.yaml").write_text("sources: [digits]\nmethods: {l2: {model: nobody/absent}}")
+    assert "tipmi fetch nobody/absent" in tipmi("study", "big.yaml", status=2).err
+    assert "nobody/absent" in tipmi("fetch", "big.yaml", status=2).err and not in_process

@@ -1,0 +1,103 @@
+"""Study files and their plans; nothing is trained."""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tipmi_cli.commands.study import program
+from tipmi_cli.studies.needs import models_of
+from tipmi_cli.studies.slurm import arrays
+from tipmi_cli.studies.spec import Slurm
+from tipmi_cli.studies.study import PlannedStudy
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+DIGITS = "sources: [digits]\n"
+
+
+def planned(name, only=None):
+    return PlannedStudy.of(EXAMPLES / "studies" / name, Path("work"), program(), only)
+
+
+@pytest.mark.parametrize("file", sorted(path.name for path in EXAMPLES.glob("studies/*.yaml")))
+def test_shipped_studies_are_valid(file):
+    study = planned(file)
+    assert len(study.study.seeds) == (3 if file == "digits.yaml" else 10)
+    assert models_of([trial for trial in study.trials if trial.seed == 0], study.file, study.program)
+
+
+def test_figure_2_has_appendix_es_grids_and_rules():
+    study = planned("figure-2.yaml")
+    grids = {
+        trial.source: {name: (len(runs), runs[0].rule) for name, runs in trial.runs.items()} for trial in study.trials
+    }
+    common = {"tipmi": (3, "auroc"), "mbm": (3, "mediator"), "l2": (3, "auroc"), "mcpm": (3, "auroc")}
+    for source, scpm in (("waterbirds", 6), ("koa", 8), ("food", 8)):
+        assert grids[source] == common | {"gdro": (3, "worst-group-accuracy"), "scpm": (scpm, "worst-group-accuracy")}
+    food = planned("figure-2.yaml", ["food", "mbm"])
+    expected = {"google-t5/t5-small", "google/bert_uncased_L-2_H-128_A-2", "meta-llama/Llama-2-7b-chat-hf"}
+    assert set(models_of(food.trials, food.file, food.program)) == expected
+
+
+def test_teachers_are_planned_once_for_each_distinct_mediator():
+    trials = [trial for trial in planned("paper.yaml", ["koa", "tipmi"]).trials if trial.seed == 0]
+    training = [trial.setting for trial in trials if len(trial.teaching) > 1]
+    assert len(trials) == 7 and training == ["two-shortcuts", "leak-0.5", "leak-0.75", "leak-1.0"]
+
+
+def test_job_arrays_are_in_dependency_order():
+    stages, submitted = planned("figure-11.yaml").stages, set()
+    for array in arrays(stages):
+        assert all(submitted.issuperset([*stage.needs, *stage.after]) for stage in array)
+        submitted.update(array)
+    assert submitted == set(stages)
+
+
+@pytest.mark.parametrize(("text", "minutes"), [("90", 90), ("12:00:00", 720), ("2-00:00:30", 2881)])
+def test_slurm_times(text, minutes):
+    assert Slurm(time=text).time == minutes
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("methods: [l2]", "sources: this key is needed"),
+        (DIGITS, "nothing to run"),
+        (DIGITS + "methods: [l2]\nseed: 3", "seed: there is no such key"),
+        (DIGITS + "methods: [l2]\nseeds: [1, 1]", "given twice"),
+        (DIGITS + "methods: [l2]\nslurm: {time: '4:00'}", "slurm.time"),
+        (DIGITS + "methods: [l2]\nonly: {methods: l3}", "names l3"),
+        (DIGITS + "methods: [../l2]", "methods.../l2"),
+        (DIGITS + "methods: [erm]", "no such method"),
+        (DIGITS + "methods: {l2: {rate: 1}}", "has no option rate"),
+        (DIGITS + "methods: {l2: {alpha: 1}}", "--alpha is not a setting of l2"),
+        (DIGITS + "methods: {l2: {lr: [1e-3, fast]}}", "--lr"),
+        (DIGITS + "methods: {l2: {lr: []}}", "lr has no value"),
+        (DIGITS + "methods: {l2: {epochs: 0}}", "--epochs cannot be 0"),
+        (DIGITS + "methods: {l2: {seed: 1}}", "--seed"),
+        (DIGITS + "methods: {l2: {select: test}}", "select takes"),
+        (DIGITS + "methods: [tipmi]\nteach: {lr: [1, 2]}", "one set of teachers"),
+        (DIGITS + f"seeds: 1000\nmethods: {{l2: {{epochs: {list(range(1, 30))}}}}}", "29,000 runs"),
+        ("sources: [mnist]\nmethods: [l2]", "mnist is none of"),
+    ],
+)
+def test_mistakes_are_named_before_any_work(tipmi, tmp_path, text, message):
+    (tmp_path / "bad.yaml").write_text(text)
+    error = tipmi("study", "bad.yaml", status=2).err
+    assert message in error and "bad.yaml" in error and not (tmp_path / "tipmi-work").exists()
+
+
+def test_options_may_be_spelt_as_users_type_them(tipmi, tmp_path):
+    methods = "methods: {mine: {method: SCPM, Weight_Decay: 1e-3, --marginal: yes, pretrained: no, known: [v1, v2]}}"
+    (tmp_path / "own.yaml").write_text(DIGITS + methods)
+    expected = "tipmi baseline scpm --weight-decay 1e-3 --marginal --no-pretrained --known v1,v2 --seed 0 --name mine "
+    assert expected in tipmi("study", "own.yaml", "--dry-run").out
+
+
+@pytest.mark.parametrize("script", sorted(EXAMPLES.glob("slurm/*")), ids=lambda path: path.name)
+def test_batch_scripts_parse_and_use_real_options(script):
+    subprocess.run(["bash", "-n", script], check=True)
+    for command in re.findall(r'^exec tipmi ((?:teach|evaluate).*) "\$@"$', script.read_text(), re.MULTILINE):
+        program().parse(shlex.split(command.replace("$SLURM_ARRAY_TASK_ID", "0")))

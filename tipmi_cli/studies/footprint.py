@@ -10,7 +10,7 @@ from tipmi_cli.studies.needs import Needs, Shape
 from tipmi_cli.studies.stages import Stage
 from tipmi_cli.training.settings import BERT_TINY, RESNET_18, RESNET_50, T5_SMALL
 
-PARAMETERS = {RESNET_50: 23.6e6, RESNET_18: 11.2e6, BERT_TINY: 4.6e6, T5_SMALL: 61e6, "small-cnn": 1e5, "mlp": 2e4}
+PARAMETERS = {RESNET_50: 23.6e6, RESNET_18: 11.2e6, BERT_TINY: 4.6e6, T5_SMALL: 61e6, "small-cnn": 1.5e5, "mlp": 2e4}
 """So that a plan needs no download; a text model's figure includes its tokenizer."""
 ROW_BYTES = {"text": 400, "numbers": 100}
 PIXEL_BYTES = {"image": 3, "mask": 1}

@@ -1,15 +1,27 @@
 """The `tipmi` program: its commands, and the one place that turns errors into messages."""
 
 import errno
-import importlib
-import pkgutil
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 import typer
 
-from tipmi_cli import commands
-from tipmi_cli.commands import prepare
+from tipmi_cli.commands import (
+    baseline,
+    demo,
+    distill,
+    evaluate,
+    export,
+    fetch,
+    inspect,
+    mbm,
+    predict,
+    simulate,
+    study,
+    teach,
+)
+from tipmi_cli.commands.prepare import custom, digits, food, koa, waterbirds
 from tipmi_cli.errors import Failure, UserError
 
 # Locals stay out of tracebacks: they can hold patient data.
@@ -20,13 +32,19 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 sources = typer.Typer(help="Turn a source into the workspace's dataset.", no_args_is_help=True)
-app.add_typer(sources, name="prepare")
-for group, package in ((app, commands), (sources, prepare)):
-    for found in pkgutil.iter_modules(package.__path__):
-        if found.name != "app":
-            module = importlib.import_module(f"{package.__name__}.{found.name}")
-            if hasattr(module, "command"):
-                group.command(found.name)(module.command)
+
+
+def _register(group: typer.Typer, panel: str | None, *modules: ModuleType) -> None:
+    for module in modules:
+        group.command(module.__name__.rpartition(".")[2], rich_help_panel=panel)(module.command)
+
+
+_register(app, "Start", demo, inspect)
+app.add_typer(sources, name="prepare", rich_help_panel="Start")
+_register(sources, None, custom, digits, koa, waterbirds, food)
+_register(app, "Train and compare", teach, distill, mbm, baseline, evaluate)
+_register(app, "Deploy", predict, export)
+_register(app, "Experiments", study, fetch, simulate)
 
 
 def run(arguments: Sequence[str] | None = None) -> int:

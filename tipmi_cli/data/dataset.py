@@ -1,5 +1,6 @@
 """A prepared dataset, opened for reading."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -68,7 +69,7 @@ class Dataset:
         """The positions of a split's rows; of the test rows, only those that are scored."""
         return np.flatnonzero((self.rows["split"] == split) & (self.rows["scored"] | (split != "test")))
 
-    def inputs(self, positions: np.ndarray, setting: dict[str, int] | None = None) -> "Values":
+    def inputs(self, positions: np.ndarray, setting: Mapping[str, int | np.ndarray] | None = None) -> "Values":
         """The inputs with their shortcuts painted as drawn, or as `setting` says, such as {"v1": 0}."""
         from tipmi_cli.data.values import Texts
 

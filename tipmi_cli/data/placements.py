@@ -16,7 +16,7 @@ CHUNK_BYTES = 1 << 26
 
 
 def mark_side(name: str, size: int) -> int:
-    return max(2, size // 12) if name == "squares" else size // BOX_GRID
+    return max(2, size // 10) if name == "squares" else size // BOX_GRID
 
 
 def place(name: str, rows: pd.DataFrame, source: Path, random: np.random.Generator) -> np.ndarray:

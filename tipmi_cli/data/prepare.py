@@ -132,7 +132,9 @@ def _check_paintable(names: list[str], details: dict[str, Any], examples: pd.Dat
         )
     for name in names:
         if draws.INJECTED[name] != details["input"]["kind"]:
-            raise UserError(f"{name} is painted on {draws.INJECTED[name]}, but the input is {details['input']['kind']}.")
+            raise UserError(
+                f"{name} is painted on {draws.INJECTED[name]}, but the input is {details['input']['kind']}."
+            )
         if name in draws.NEED_MASKS:
             if (details["mediator"] or {}).get("kind") != "mask":
                 raise UserError(f"The {name} shortcut needs masks as the mediator, to tell the object from the rest.")

@@ -85,7 +85,7 @@ def subsample(rows: pd.DataFrame, targets: dict[str, float], random: np.random.G
         cells = {tuple(cell): np.ones(len(part), bool) for cell in np.ndindex(*[2] * len(targets))}
         shares = {}
         for cell, members in cells.items():
-            members &= (part[list(targets)] == cell).all(axis=1).to_numpy()
+            members &= (part[list(targets)].to_numpy() == cell).all(axis=1)
             shares[cell] = np.prod([p if v == label else 1 - p for v, p in zip(cell, targets.values(), strict=True)])
         total = min(cells[cell].sum() / share for cell, share in shares.items() if share > 0)
         if total == 0:

@@ -31,8 +31,9 @@ def describe_dataset(dataset: Dataset) -> Iterator[str]:
     if dataset.input["kind"] == "image":
         images = np.load(dataset.source / "input.npy", "r")
         if pairs := straddling_pairs(images, rows["example"].to_numpy(), rows["split"].to_numpy()):
+            own_table = dataset.manifest.settings["source"] == "custom"
             named = some(f"{rows['id'][first]} and {rows['id'][second]}" for first, second in pairs)
             yield (
                 f"Warning: {len(pairs):,} pairs of near-identical images lie in different splits, which flatters the "
-                f"test scores: {named}. Give each pair one value in a --group column."
+                f"test scores: {named}." + (" Give each pair one value in a --group column." if own_table else "")
             )

@@ -86,6 +86,6 @@ def blend(front: Tensor, back: Tensor | int, mask: Tensor) -> Tensor:
     return (front * weight + back * (1 - weight)).round().to(torch.uint8)
 
 
-def masked(images: Images, masks: Images) -> Images:
-    """The object on black."""
-    return Images(len(images), images.size, lambda rows, on: blend(images.load(rows, on), 0, masks.load(rows, on)))
+def masked(images: Images, masks: Images, ground: int = 0) -> Images:
+    """The object on a plain ground, black by default."""
+    return Images(len(images), images.size, lambda rows, on: blend(images.load(rows, on), ground, masks.load(rows, on)))

@@ -1,6 +1,5 @@
 """TIPMI's second step: a student that reads the input and matches the teachers' logits."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ from tipmi_cli.errors import UserError
 from tipmi_cli.methods.folds import choose_teacher
 from tipmi_cli.methods.losses import LogitMatching
 from tipmi_cli.methods.method import Method, RunOptions, Trained, plan_run, train_run
+from tipmi_cli.methods.plus.student import PlusOptions, plus_method
 from tipmi_cli.methods.request import Request
 from tipmi_cli.methods.runs import Model, Run
 from tipmi_cli.methods.soft_labels import assemble, read_soft_labels
@@ -21,24 +21,21 @@ from tipmi_cli.training.trainer import Trainer
 
 
 class Choices(Options):
-    """These pick the soft labels and the method; the run is identified by what they picked."""
+    """These pick the soft labels; the run is identified by what they picked."""
 
     teacher: str | None = None
     soft_labels: Path | None = None
-    plus: bool = False
 
 
 def train_student(data: TrainingData, trainer: Trainer, options: RunOptions, logits: np.ndarray) -> Trained:
     network = trainer.classifier(data.inputs, data.train, data.classes)
-    val = data.val[~np.isnan(logits[data.val, 0])]
-    if trainer.settings.keep == "best" and not len(val):
-        raise UserError("--keep best needs validation rows with soft labels, and there are none.")
-    return Trained(Model(trainer.fit(network, LogitMatching(torch.tensor(logits)), data.inputs, data.train, val)))
+    trainer.fit(network, LogitMatching(torch.tensor(logits)), data.inputs, data.train, data.val_with(logits))
+    return Trained(Model(network))
 
 
 def distill(request: Request) -> Run:
     choices = parse(Choices, {k: v for k, v in request.given.items() if k in Choices.model_fields}, "distill")
-    request = replace(request, given={k: v for k, v in request.given.items() if k not in Choices.model_fields})
+    request = request.without(Choices.model_fields)
     dataset = request.dataset()
     if choices.soft_labels and choices.teacher:
         raise UserError("Pass either --teacher or --soft-labels, not both.")
@@ -49,9 +46,9 @@ def distill(request: Request) -> Run:
     else:
         soft = assemble(request.workspace, choose_teacher(request.workspace, choices.teacher), dataset)
     method = Method("tipmi" if soft.cross_fitted else "tipmi-nc", RunOptions, train_student)
-    if choices.plus:
-        from tipmi_cli.methods.plus.student import plus_method
-
-        method = plus_method(dataset.mediator is not None)
+    if request.options(PlusOptions, "distill").wanted:
+        method = plus_method(dataset.mediator is not None and dataset.shows_object("object"))
+    else:
+        request = request.without(PlusOptions.model_fields.keys() - RunOptions.model_fields.keys())
     plan = plan_run(method, request, dataset, soft.present, {"soft_labels": soft.digest})
     return train_run(plan, request, lambda *_: soft.logits[np.concatenate(plan.positions)], soft.origin)

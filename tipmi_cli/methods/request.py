@@ -1,6 +1,7 @@
 """What the user asked a training command for, resolved into settings."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,9 @@ class Request:
                 raise UserError(f"{config} gives {key} twice.")
             given[name] = value
         return Request(work, given | {name: value for name, value in flags.items() if value is not None}, force)
+
+    def without(self, names: Collection[str]) -> "Request":
+        return replace(self, given={name: value for name, value in self.given.items() if name not in names})
 
     @property
     def workspace(self) -> Workspace:

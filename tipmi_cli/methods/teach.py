@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-import torch
 from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import mse_loss, one_hot

@@ -11,6 +11,8 @@ from tipmi_cli.methods.soft_labels import SoftLabels
 from tipmi_cli.metrics.ranking import chance_deviation, macro_auroc
 
 LEAST_USEFUL_AUROC = 0.55
+CHANCE_DEVIATIONS = 3.5
+"""Wider than usual: folds train on each other's rows, so a cross-fitted AUROC strays further than a plain one."""
 GIVEAWAY_AUROC, GIVEAWAY_SPREAD = 0.99, 0.08
 """A teacher is a copy of the label if it is nearly always right and this little of its variance is within classes."""
 SIGNIFICANCE = 0.01
@@ -25,7 +27,7 @@ def describe_quality(soft: SoftLabels, dataset: Dataset) -> Iterator[str]:
     kind = "Out-of-fold" if soft.cross_fitted else "In-sample (no cross-fitting)"
     yield f"{kind} AUROC of the teacher: {auroc:.3f} on {len(rows):,} training rows."
     within = logits - pd.DataFrame(logits).groupby(labels).transform("mean").to_numpy()
-    if auroc < max(LEAST_USEFUL_AUROC, 0.5 + 2.5 * chance_deviation(labels)):
+    if auroc < max(LEAST_USEFUL_AUROC, 0.5 + CHANCE_DEVIATIONS * chance_deviation(labels)):
         yield (
             "Warning: the mediator carries no signal about the label that this teacher can find, so a student would "
             "learn nothing. Check the mediator, or give the teacher more --epochs or another --model."

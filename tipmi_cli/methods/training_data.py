@@ -34,6 +34,10 @@ class TrainingData:
         """The validation rows that have a mediator."""
         return self.val[self.has_mediator[self.val]]
 
+    def val_with(self, soft_labels: np.ndarray) -> np.ndarray:
+        """The validation rows that have one of `soft_labels`, [N, classes]."""
+        return self.val[~np.isnan(soft_labels[self.val, 0])]
+
     @property
     def cells(self) -> np.ndarray:
         """A number for each combination of label and known shortcuts, [N]."""

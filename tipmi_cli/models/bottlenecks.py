@@ -30,7 +30,7 @@ def _unet(encoder: str, pretrained: bool, **options: Any) -> torch.nn.Module:
     from segmentation_models_pytorch import Unet
 
     # None, not False: False still downloads.
-    return Unet(encoder, encoder_weights="imagenet" if pretrained else None, **options)
+    return Unet(encoder, encoder_weights=pretrained or None, **options)
 
 
 class UnetBody(TimmBody):

@@ -39,7 +39,7 @@ class TextBody(Body):
             self.model = self.model.get_encoder()
 
     def tokens(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Ids [N, max_length] and lengths [N]."""
+        """Ids [N, max_length] and lengths [N]. A text that was cut counts as one token longer than the limit."""
         ids, lengths = np.full((len(texts), self.max_length), PAD, np.int32), np.zeros(len(texts), np.int64)
         for start in range(0, len(texts), CHUNK):
             part = slice(start, start + CHUNK)
@@ -49,12 +49,16 @@ class TextBody(Body):
                 max_length=self.max_length,
                 return_attention_mask=False,
                 return_token_type_ids=False,
-            )["input_ids"]
-            lengths[part] = [len(row) for row in encoded]
-            ids[part][np.arange(self.max_length) < lengths[part, None]] = list(chain.from_iterable(encoded))
+            )
+            lengths[part] = [len(row) for row in encoded["input_ids"]]
+            ids[part][np.arange(self.max_length) < lengths[part, None]] = list(chain(*encoded["input_ids"]))
+            lengths[part] += [bool(text.overflowing) for text in encoded.encodings] if encoded.encodings else 0
         return ids, lengths
 
     def feed(self, values: Texts, device: torch.device) -> Feed:
+        if device.type == "cpu":
+            # The fused kernel's fallback for dropout works in float32, and is slower than plain bf16 products.
+            self.model.set_attn_implementation("eager")
         ids, counts = self.tokens(values.texts)
         store, lengths = Store(ids), torch.from_numpy(counts)
 

@@ -10,7 +10,7 @@ import torch
 from tipmi_cli.errors import UserError
 from tipmi_cli.models.compute import Compute
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 KEPT_BYTES = 1 << 30
 
 
@@ -44,5 +44,5 @@ def _choose_device(name: str) -> torch.device:
 def _keep_freed_memory() -> None:
     """glibc hands large blocks back to the kernel, so each step would fault in all its activations anew."""
     if platform.libc_ver()[0] == "glibc":
-        for setting in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(setting, KEPT_BYTES)
+        for setting, value in ((M_TRIM_THRESHOLD, KEPT_BYTES), (M_MMAP_MAX, 0)):
+            ctypes.CDLL(None).mallopt(setting, value)

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 
 from tipmi_cli.data.values import Values
+from tipmi_cli.errors import UserError
 from tipmi_cli.models.base import Body, Classifier, Network
 from tipmi_cli.models.compute import Compute
 from tipmi_cli.models.factory import channels_last, new_body
@@ -58,10 +59,12 @@ class Trainer:
         stage: str = FINAL,
     ) -> Built:
         """Train on the positions `train` of `values`, judging each epoch on `val`, which may be empty."""
+        if self.settings.keep == "best" and not len(val):
+            raise UserError(f"--keep best needs validation rows to judge the {stage} by, and there are none.")
         feed = network.feed(values, self.compute.device)
         if feed.lengths is not None:
-            full = (feed.lengths[train] >= network.body.spec["max_length"]).float().mean()
-            say(f"{full:.1%} of the training texts are truncated to {network.body.spec['max_length']} tokens.")
+            cut = (feed.lengths[train] > network.body.spec["max_length"]).float().mean()
+            say(f"{cut:.1%} of the training texts are truncated to {network.body.spec['max_length']} tokens.")
         checkpoint = Checkpoint(self.scratch / f"{stage}.pt")
         rows = torch.tensor(train), torch.tensor(val)
         loop = Loop(network, objective, feed, *rows, self.settings, self.compute, checkpoint)

@@ -1,7 +1,5 @@
 """The baselines by name, and the L2 model that two of them start from."""
 
-from dataclasses import replace
-
 from tipmi_cli.errors import UserError
 from tipmi_cli.methods.baselines import dfr, gdro, irm, jtt, l2, mcpm, scpm, sd
 from tipmi_cli.methods.method import BaselineOptions, Plan, plan_run, train_run
@@ -26,8 +24,7 @@ def baseline(name: str, request: Request) -> Run:
 def _l2_model(plan: Plan, request: Request, data: TrainingData, trainer: Trainer) -> Classifier:
     """An `l2` run with the same settings is the very model that would be trained here, so it is reused."""
     own = plan.method.options.model_fields.keys() - BaselineOptions.model_fields.keys()
-    given = {name: value for name, value in request.given.items() if name not in own}
-    wanted = plan_run(l2.METHOD, replace(request, given=given), plan.dataset).artifact.fingerprint
+    wanted = plan_run(l2.METHOD, request.without(own), plan.dataset).artifact.fingerprint
     for run in map(load_run, request.workspace.runs()):
         if run.manifest.fingerprint == wanted and (run.path / WEIGHTS_FILE).is_file():
             say(f"Starting from the L2 model in {run.path}.")

@@ -1,0 +1,48 @@
+"""Tells shortcuts from real signs of the label, without shortcut labels.
+
+A real sign goes with the label because it goes with the mediator, so it also follows the teacher's logit within a
+class. A shortcut goes with the label just as well, but within a class it has nothing to do with the teacher.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tipmi_cli.methods.training_data import TrainingData
+
+LEAST_GAP = 0.3
+"""A feature's class means must be this many within-class standard deviations apart to matter."""
+MOST_EXPLAINED = 0.2
+"""A suspect has at most this share of that gap explained by the teacher, with two standard errors to spare."""
+CONFIRMED = 0.4
+"""The share of its gap that a suspect must show again on the validation rows."""
+
+
+def class_gaps(features: Any, labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's mean minus the other rows' [C, K], in within-class standard deviations; and those, [K]."""
+    members = np.eye(classes)[labels]
+    counts, sums = members.sum(0)[:, None], (features.T @ members).T
+    spread = np.sqrt(np.maximum((features * features).sum(0) - (sums**2 / counts).sum(0), 1e-9) / len(labels))
+    return (sums / counts - (sums.sum(0) - sums) / (len(labels) - counts)) / spread, spread
+
+
+def find_suspects(features: Any, labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """Which columns of `features` [N, K], dense or sparse, look like a shortcut for each class: bool [C, K]."""
+    count, classes = logits.shape
+    teacher = logits.astype(np.float64) - logits.mean(axis=1, keepdims=True)
+    residuals = teacher - np.stack([teacher[labels == label].mean(0) for label in range(classes)])[labels]
+    gaps, spread = class_gaps(features, labels, classes)
+    teacher_gaps, teacher_spread = class_gaps(teacher, labels, classes)
+    correlations = (features.T @ residuals).T / (count * np.outer(teacher_spread, spread))
+    # If a feature follows the label only through the teacher, its gap is this correlation times the teacher's gap.
+    explained = (correlations * np.sign(gaps) + 2 / np.sqrt(count)) * abs(teacher_gaps.diagonal())[:, None]
+    sizes = np.bincount(labels)[:, None]
+    by_chance = 4 * np.sqrt(1 / sizes + 1 / (count - sizes))
+    return (abs(gaps) > np.maximum(LEAST_GAP, by_chance)) & (explained < MOST_EXPLAINED * abs(gaps))
+
+
+def confirmed_suspects(features: Any, data: TrainingData, logits: np.ndarray) -> np.ndarray:
+    """The training rows' suspects [K] whose gap holds on the validation rows, to which nothing was fitted."""
+    suspects = find_suspects(features[data.train], data.labels[data.train], logits[data.train])
+    found, again = (class_gaps(features[rows], data.labels[rows], data.classes)[0] for rows in (data.train, data.val))
+    return (suspects & (again * np.sign(found) > CONFIRMED * abs(found))).any(0)

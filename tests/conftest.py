@@ -30,3 +30,10 @@ def tipmi(capsys, tmp_path, monkeypatch):
         return result
 
     return invoke
+
+
+@pytest.fixture(scope="session")
+def text_models(tmp_path_factory):
+    from toy import save_text_models
+
+    return save_text_models(tmp_path_factory.mktemp("models"))

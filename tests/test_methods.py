@@ -1,0 +1,161 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from toy import prepare_toy, site
+
+from tipmi_cli.data.values import Images, Texts
+from tipmi_cli.methods.baselines.registry import BASELINES
+from tipmi_cli.methods.runs import Model, load_run
+from tipmi_cli.models.base import Classifier
+from tipmi_cli.models.bottlenecks import Writer, WriterBody
+from tipmi_cli.models.factory import load_network, new_body, new_unet
+from tipmi_cli.training.compute import choose_compute
+
+METHODS = {
+    "tipmi": ["distill"],
+    "tipmi-plus": ["distill", "--plus"],
+    "mbm": ["mbm"],
+    "mbm-cf": ["mbm", "--folds", 2],
+} | {name: ["baseline", name] for name in BASELINES}
+KNOWING = ("gdro", "irm", "scpm", "dfr")
+
+
+@pytest.fixture
+def work(tmp_path):
+    return tmp_path / "tipmi-work"
+
+
+@pytest.fixture(autouse=True)
+def brief_scout(monkeypatch):
+    monkeypatch.setattr("tipmi_cli.methods.plus.patches.SCOUT_EXAMPLES", 200)
+
+
+def reading(kind, text_models):
+    return ["--model", text_models["bert"], "--lr", 0.005] if kind == "text" else []
+
+
+@pytest.mark.parametrize("kinds", [("image", "mask"), ("image", "numbers"), ("text", "text")], ids="+".join)
+def test_every_method_learns_on_the_papers_pairings(tipmi, work, text_models, kinds):
+    prepare_toy(work, *kinds, ["a-to" if kinds[0] == "text" else "squares"], [0.7], rows=240)
+    tipmi("teach", "--folds", 2, "--epochs", 15, *reading(kinds[1], text_models))
+    writer = ["--mediator-model", text_models["t5"], "--mediator-lr", 0.01, "--mediator-epochs", 25]
+    for name, command in METHODS.items():
+        own = writer if kinds[0] == "text" and "mbm" in name else []
+        tipmi(*command, "--epochs", 6, "--batch-size", 16, *reading(kinds[0], text_models), *own)
+    tipmi("evaluate", "--resamples", 10)
+    summary = pd.read_csv(work / "evaluation/summary.csv").set_index("run")
+    assert sorted(summary["method"]) == sorted(METHODS)
+    assert (summary["auroc_source"] > 0.65).all(), summary["auroc_source"].to_string()
+    measure = {"mask": "Dice", "numbers": "MSE", "text": "ROUGE-1"}[kinds[1]]
+    quality = load_run(work / "runs/mbm").manifest.details["mediator_quality"]
+    assert quality["measure"] == measure and (quality["value"] < 0.7 if measure == "MSE" else quality["value"] > 0.3)
+
+
+@pytest.mark.parametrize("mediator_kind", ["image", "mask", "text", "numbers"])
+@pytest.mark.parametrize("input_kind", ["image", "text", "numbers"])
+def test_any_pairing_works_with_three_classes(tipmi, work, text_models, monkeypatch, input_kind, mediator_kind):
+    monkeypatch.setattr("tipmi_cli.training.settings.BERT_TINY", str(text_models["bert"]))
+    monkeypatch.setattr("tipmi_cli.methods.mbm.train.T5_SMALL", str(text_models["t5"]))
+    dataset = prepare_toy(work, input_kind, mediator_kind, classes=3, lacking=12)
+    tipmi("teach", "--folds", 2, "--epochs", 1)
+    for name in ("tipmi", "tipmi-plus", "mbm", "mcpm"):
+        tipmi(*METHODS[name], "--epochs", 1)
+        probabilities = load_run(work / "runs" / name).probabilities(dataset.inputs(np.arange(9)), choose_compute())
+        assert probabilities.shape == (9, 3) and probabilities.sum(1) == pytest.approx(1)
+
+
+def test_no_method_can_read_a_shortcut_it_was_not_given(tipmi, work):
+    """The same inputs under other shortcut labels must give the same weights, unless the method was told that one."""
+    variants = {"same": (1, 2), "other-v2": (1, 3), "other-v1": (4, 2)}
+    weights = {}
+    for variant, (first, second) in variants.items():
+        place = work / variant
+        prepare_toy(place, rows=240, sites={"first": site(0.7, first), "second": site(0.7, second)})
+        tipmi("teach", "--folds", 2, "--epochs", 2, "--work", place)
+        for name, command in (METHODS | {"both": ["baseline", "gdro", "--known", "v1,v2"]}).items():
+            tipmi(*command, "--epochs", 2, "--name", name, "--work", place)
+            run = load_run(place / "runs" / name)
+            weights[variant, name] = (run.path / "model.safetensors").read_bytes(), run.threshold
+    for name in METHODS:
+        assert weights["other-v2", name] == weights["same", name], name
+        assert (weights["other-v1", name] != weights["same", name]) == (name in KNOWING), name
+    assert weights["other-v2", "both"] != weights["same", "both"]
+
+
+def test_reusing_the_l2_run_changes_nothing(tipmi, work):
+    prepare_toy(work, "image", shortcuts=["squares"])
+    for name in ("sd", "dfr"):
+        tipmi("baseline", name, "--epochs", 2, "--name", f"{name}-alone")
+    tipmi("baseline", "l2", "--epochs", 2)
+    for name in ("sd", "dfr"):
+        assert "Starting from" in tipmi("baseline", name, "--epochs", 2).err
+        assert len({(work / "runs" / run / "model.safetensors").read_bytes() for run in (name, f"{name}-alone")}) == 1
+
+
+def test_methods_say_what_they_lack(tipmi, work):
+    prepare_toy(work, mediator_kind=None)
+    assert "--shortcut-column" in tipmi("baseline", "gdro", status=2).err
+    for command in (["teach"], ["mbm"], ["baseline", "mcpm"]):
+        assert "no mediator" in tipmi(*command, status=2).err
+    assert "tipmi teach" in tipmi("distill", status=2).err
+    assert "Choose one of" in tipmi("baseline", "erm", status=2).err
+
+
+def test_text_is_generated_once_per_input(text_models, monkeypatch):
+    writer, rows = Writer(WriterBody(text_models["t5"], True, 16), 4), []
+    generate = writer.body.model.generate
+    monkeypatch.setattr(
+        writer.body.model, "generate", lambda ids, **more: rows.append(len(ids)) or generate(ids, **more)
+    )
+    first = writer.translate(Texts(["good tea", "bad soup", "good tea"]), choose_compute()).texts
+    second = writer.translate(Texts(["cold tea", "bad soup"]), choose_compute()).texts
+    assert rows == [2, 1] and first[0] == first[2] and first[1] == second[1]
+
+
+def test_parameter_counts_agree_with_table_2(tmp_path, text_models):
+    import transformers
+
+    (tmp_path / "config.json").write_text(json.dumps({"architecture": "resnet50", "pretrained_cfg": {}}))
+    for name in ("bert", "t5"):
+        shutil.copytree(text_models[name], tmp_path / name)
+    bert = transformers.BertConfig(hidden_size=128, num_hidden_layers=2, num_attention_heads=2, intermediate_size=512)
+    bert.save_pretrained(tmp_path / "bert")
+    transformers.T5Config().save_pretrained(tmp_path / "t5")
+    with torch.device("meta"):
+        resnet = Classifier(new_body(str(tmp_path), Images.of(np.zeros((1, 256, 256, 3))), False, None), 2)
+        tiny = Classifier(new_body(str(tmp_path / "bert"), Texts([]), False, 128), 2)
+        writer = Writer(WriterBody(tmp_path / "t5", False, 128), 16)
+    models = Model(resnet), Model(tiny), Model(tiny, writer)
+    assert [round(model.parameter_count / 1e6, 2) for model in models] == [23.51, 4.39, 64.89]
+
+
+@pytest.mark.parametrize("family", ["timm", "timm-vit", "transformers", "transformers-vit", "unet"])
+def test_a_pretrained_folder_is_loaded_and_rebuilt_without_it(tmp_path, family):
+    import timm
+    import transformers
+
+    from tipmi_cli.models.bottlenecks import Segmenter
+
+    given, images = tmp_path / "given", Images.of(np.random.default_rng(0).integers(0, 255, (3, 48, 48, 1), np.uint8))
+    if family.startswith("transformers"):
+        vit = transformers.ViTConfig(hidden_size=8, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8)
+        resnet = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 8], depths=[1, 1])
+        original = transformers.AutoModel.from_config(vit if "vit" in family else resnet)
+        original.save_pretrained(given)
+    else:
+        original = timm.create_model("test_vit" if "vit" in family else "test_resnet")
+        timm.models._hub.save_for_hf(original, given, safe_serialization=True)
+    if family == "unet":
+        network = Segmenter(new_unet(str(given), 48, True), 1)
+    else:
+        network = Classifier(new_body(str(given), images, True, None), 2)
+    first = next(parameter for parameter in original.parameters() if parameter.ndim == 4)
+    assert any(torch.equal(first, parameter) for parameter in network.parameters())
+    network.save(tmp_path / "run")
+    shutil.rmtree(given)
+    exact = choose_compute("cpu", "fp32")
+    torch.testing.assert_close(load_network(tmp_path / "run").map(images, exact), network.map(images, exact))

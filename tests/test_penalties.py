@@ -1,0 +1,182 @@
+"""Each formula against a version written with loops."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+from tipmi_cli.data.values import Numbers
+from tipmi_cli.methods.baselines.gdro import GdroOptions, GroupDro
+from tipmi_cli.methods.baselines.irm import Irm, IrmOptions
+from tipmi_cli.methods.baselines.mcpm import Mcpm
+from tipmi_cli.methods.baselines.scpm import Scpm, ScpmOptions
+from tipmi_cli.methods.losses import LogitMatching
+from tipmi_cli.methods.mbm.mediators import dice, known_error
+from tipmi_cli.methods.plus.within_class import WithinClass
+from tipmi_cli.methods.training_data import TrainingData
+from tipmi_cli.metrics.kernels import kci_statistic
+from tipmi_cli.metrics.ranking import macro_auroc
+from tipmi_cli.metrics.rouge import rouge_1
+from tipmi_cli.metrics.thresholds import choose_threshold
+
+N = 40
+RANDOM = np.random.default_rng(0)
+Y, V = np.arange(N) % 2, (RANDOM.random(N) < 0.35).astype(np.int64)
+EVERYONE = np.arange(N)
+DATA = TrainingData(
+    Numbers(np.zeros((N, 1))), Y, 2, EVERYONE, EVERYONE, EVERYONE[:0], V[:, None], None, None, np.ones(N, bool)
+)
+LOGITS, FEATURES = (torch.tensor(RANDOM.normal(size=(N, width)), dtype=torch.float32) for width in (2, 5))
+BATCHES = {
+    "every group": EVERYONE,
+    "a group absent": np.flatnonzero((Y == 0) | (V == 0)),
+    "a group of one": np.append(np.flatnonzero((Y == 0) | (V == 0)), np.flatnonzero((Y == 1) & (V == 1))[0]),
+    "one class": np.flatnonzero(Y == 1),
+    "two rows": EVERYONE[:2],
+}
+each_batch = pytest.mark.parametrize("rows", BATCHES.values(), ids=BATCHES)
+
+
+def risk(rows, scale=1.0):
+    return cross_entropy(LOGITS[rows] * scale, torch.tensor(Y[rows]))
+
+
+def loss_of(objective, rows, outputs=LOGITS):
+    """The loss, once its gradient is seen to be finite."""
+    outputs = outputs[rows].clone().requires_grad_()
+    loss = objective.loss(outputs, torch.tensor(rows))
+    assert torch.autograd.grad(loss, outputs)[0].isfinite().all()
+    return loss.item()
+
+
+@each_batch
+def test_group_dro(rows):
+    objective = GroupDro(DATA, GdroOptions(eta=0.5, adjustment=2))
+    groups = [(y == Y) & (v == V) for y in (0, 1) for v in (0, 1)]
+    losses = [risk(rows[group[rows]]).item() if group[rows].any() else 0 for group in groups]
+    q = [0.25] * 4
+    for _ in range(3):
+        q = [q[g] * math.exp(0.5 * (losses[g] + 2 / math.sqrt(groups[g].sum()))) for g in range(4)]
+        q = [weight / sum(q) for weight in q]
+        assert loss_of(objective, rows) == pytest.approx(np.dot(q, losses), rel=1e-5)
+    assert not objective.log_q.requires_grad
+
+
+def test_group_dro_samples_the_groups_equally():
+    objective, generator = GroupDro(DATA, GdroOptions()), torch.Generator().manual_seed(0)
+    drawn = torch.cat([objective.sample(torch.arange(N), generator) for _ in range(200)])
+    assert np.bincount(DATA.cells[drawn]) / len(drawn) == pytest.approx([0.25] * 4, abs=0.02)
+
+
+@each_batch
+@pytest.mark.parametrize("environments", ["shortcut-label", "shortcut"])
+def test_irm(rows, environments):
+    names = (V + 2 * Y if environments == "shortcut-label" else V)[rows]
+    parts = [rows[names == name] for name in np.unique(names)]
+    w = torch.tensor(1.0, requires_grad=True)
+    products = [
+        math.prod(torch.autograd.grad(risk(half, w), w)[0].item() for half in (part[0::2], part[1::2]))
+        for part in parts
+        if len(part) > 1
+    ]
+    mean_risk = np.mean([risk(part).item() for part in parts])
+    objective = Irm(DATA, IrmOptions(alpha=3, environments=environments))
+    assert loss_of(objective, rows) == pytest.approx(mean_risk, rel=1e-5)
+    objective.progress = 0.5
+    assert loss_of(objective, rows) == pytest.approx((mean_risk + 3 * np.mean(products or [0])) / 3, rel=1e-4)
+
+
+@each_batch
+@pytest.mark.parametrize("marginal", [False, True])
+def test_scpm(rows, marginal):
+    def mean_kernel(first, second):
+        return np.mean([math.exp(-(FEATURES[i] - FEATURES[j]).square().sum() / 8) for i in first for j in second])
+
+    def mmd(own):
+        first, second = own[V[own] == 0], own[V[own] == 1]
+        if not len(first) or not len(second):
+            return 0
+        return mean_kernel(first, first) + mean_kernel(second, second) - 2 * mean_kernel(first, second)
+
+    penalty = mmd(rows) if marginal else sum((y == Y).mean() * mmd(rows[Y[rows] == y]) for y in (0, 1))
+    objective = Scpm(DATA, ScpmOptions(alpha=4, sigma=2, marginal=marginal))
+    outputs = torch.cat([LOGITS, FEATURES], dim=1)
+    assert loss_of(objective, rows, outputs) == pytest.approx(risk(rows).item() + 4 * penalty, rel=1e-4)
+
+
+def naive_kci(f, y, m):
+    from scipy.spatial.distance import pdist, squareform
+    from scipy.stats import zscore
+
+    def gram(points):
+        distances = pdist(points)
+        centring = np.eye(len(points)) - 1 / len(points)
+        return (
+            centring @ np.exp(-(squareform(distances) ** 2) / (4 * np.median(distances[distances > 0]) ** 2)) @ centring
+        )
+
+    f, y, m = (zscore(np.asarray(part, float), ddof=1) for part in (f, y, m))
+    residual = 1e-3 * np.linalg.inv(gram(m) + 1e-3 * np.eye(len(m)))
+    return np.sum((residual @ gram(np.hstack([f, 0.5 * m])) @ residual) * (residual @ gram(y) @ residual))
+
+
+@each_batch
+def test_mcpm(rows):
+    loss = loss_of(Mcpm(Y, FEATURES[:, :2], 5), rows)
+    varied = len(set(Y[rows])) > 1
+    statistic = naive_kci((LOGITS[:, 1:] - LOGITS[:, :1])[rows], Y[rows, None], FEATURES[rows, :2]) if varied else 0
+    assert loss == pytest.approx(risk(rows).item() + 5 * statistic / len(rows), rel=2e-3)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-6), (torch.float32, 5e-3)])
+def test_kci_agrees_with_causal_learn(dtype, tolerance):
+    from causallearn.utils.KCI.KCI import KCI_CInd
+
+    random = np.random.default_rng(1)
+    m = random.normal(size=(256, 3))
+    y = (m[:, :1] + random.normal(size=(256, 1)) > 0).astype(float)
+    f = m[:, :1] + y + random.normal(size=(256, 1))
+    reference = KCI_CInd(est_width="median").compute_pvalue(f, y, m)[1]
+    assert kci_statistic(*(torch.tensor(part, dtype=dtype) for part in (f, y, m))) == pytest.approx(
+        reference, tolerance
+    )
+
+
+@each_batch
+@pytest.mark.parametrize("gamma", [0, 0.3, 1])
+def test_within_class(rows, gamma):
+    teacher = FEATURES[:, :2]
+    residual = ((LOGITS - teacher)[:, 1] - (LOGITS - teacher)[:, 0]).numpy()[rows] / 2
+    means = np.array([residual[Y[rows] == y].mean() for y in Y[rows]])
+    expected = np.mean((residual - means) ** 2) + gamma * means.var() + residual.mean() ** 2
+    assert loss_of(WithinClass(teacher, Y, gamma, []), rows) == pytest.approx(expected, rel=1e-4)
+    if gamma == 1:
+        assert loss_of(LogitMatching(teacher), rows) == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_mediator_measures():
+    masks = torch.zeros(2, 1, 10, 10)
+    masks[0, :, :4] = 1
+    assert dice(masks, masks.roll(2, 2)).tolist() == pytest.approx([41 / 81, 1])
+    assert known_error(torch.ones(1, 3), torch.tensor([[3.0, torch.nan, 1.0]])) == 2
+    assert rouge_1("The cat, the hat", "the cat sat") == pytest.approx(4 / 7)
+
+
+def test_the_threshold_is_the_best_one_and_meets_a_sensitivity():
+    scores = RANDOM.random(N).round(1) + 0.3 * Y
+
+    def balanced(threshold):
+        return (scores[Y == 1] >= threshold).mean() + (scores[Y == 0] < threshold).mean()
+
+    assert balanced(choose_threshold(scores, Y)) == pytest.approx(max(map(balanced, scores)))
+    threshold = choose_threshold(scores, Y, 0.9)
+    assert (scores[Y == 1] >= threshold).mean() >= 0.9 > (scores[Y == 1] > scores[scores >= threshold].min()).mean()
+
+
+def test_macro_auroc_agrees_with_scikit_learn():
+    from sklearn.metrics import roc_auc_score
+
+    probabilities, labels = FEATURES[:, :3].round().double().softmax(1).numpy(), EVERYONE % 3
+    assert macro_auroc(probabilities, labels) == pytest.approx(roc_auc_score(labels, probabilities, multi_class="ovr"))

@@ -1,0 +1,112 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from toy import prepare_toy, site
+
+from tipmi_cli.data.values import Images
+from tipmi_cli.methods.plus.calibration import calibrate
+from tipmi_cli.methods.plus.context import context_swap
+from tipmi_cli.methods.plus.patches import patch_swap
+from tipmi_cli.methods.plus.suspects import find_suspects
+from tipmi_cli.methods.plus.words import swap_words
+from tipmi_cli.methods.runs import load_run
+from tipmi_cli.models.base import Classifier
+from tipmi_cli.models.tabular import Mlp
+
+
+@pytest.fixture
+def work(tmp_path):
+    return tmp_path / "tipmi-work"
+
+
+def remedies(work, name="tipmi-plus"):
+    return load_run(work / "runs" / name).manifest.details["remedies"]
+
+
+def test_a_shortcut_is_a_suspect_and_an_equally_strong_real_sign_is_not():
+    random = np.random.default_rng(0)
+    labels = np.arange(2000) % 2
+    mediator = 2 * labels + random.normal(size=2000)
+    real, noise = mediator + 0.3 * random.normal(size=2000), random.normal(size=2000)
+    shortcut = np.where(random.random(2000) < 0.85, labels, 1 - labels)
+    features = np.column_stack([real, -real, shortcut, -shortcut, labels, noise, np.ones(2000)])
+    suspects = find_suspects(features, labels, np.column_stack([0 * mediator, mediator])).any(0)
+    assert suspects.tolist() == [False, False, True, True, True, False, False]
+
+
+def test_swapped_words_say_nothing_about_the_text_they_are_in():
+    texts = ["good tea zzz, zzz"] * 500 + ["bad tea"] * 500
+    swapped = pd.Series(swap_words(texts, ["zzz"], np.random.default_rng(0)))
+    assert swapped.str.findall("good|bad|tea").str.join(" ").tolist() == ["good tea"] * 500 + ["bad tea"] * 500
+    assert swapped.str.count("zzz").groupby(np.arange(1000) // 500).mean().tolist() == pytest.approx([1, 1], abs=0.1)
+
+
+def test_a_context_swap_keeps_the_object_and_shows_no_other():
+    masks = np.zeros((2, 32, 32, 1), np.uint8)
+    masks[0, 2:10, 2:10] = masks[1, 16:30, 16:30] = 255
+    objects = torch.tensor(masks).permute(0, 3, 1, 2) > 0
+    images = torch.where(objects, 255, torch.tensor([40, 90]).view(2, 1, 1, 1)).to(torch.uint8)
+    swapped = context_swap(Images.of(masks))(images, torch.arange(2))
+    assert torch.equal(swapped, torch.where(objects, 255, torch.tensor([90, 40]).view(2, 1, 1, 1)).to(torch.uint8))
+
+
+def test_a_patch_swap_hands_each_image_its_donors_marks():
+    regions = np.zeros((8, 24, 24), bool)
+    images = torch.full((8, 1, 48, 48), 100, dtype=torch.uint8)
+    for row in (0, 1, 5):
+        regions[row, :3, 3 * row : 3 * row + 3] = True
+        images[row, :, :6, 6 * row : 6 * row + 6] = 0
+    images[:, :, 20:30] = torch.arange(1, 9, dtype=torch.uint8).view(8, 1, 1, 1)
+    swapped = patch_swap(regions)(images, torch.arange(8))
+    assert torch.equal(swapped[:, :, :6], images.roll(-1, 0)[:, :, :6])
+    assert torch.equal(swapped[:, :, 6:], images[:, :, 6:])
+
+
+def test_calibration_recovers_shrunken_logits():
+    torch.manual_seed(0)
+    network, inputs = Classifier(Mlp(None, False, 2), 2), torch.randn(4000, 2)
+    with torch.no_grad():
+        shrunken = network(inputs)
+    truth = (10 * shrunken + torch.tensor([0.0, 1.0])).softmax(1)[:, 1]
+    calibrate(network, shrunken, torch.bernoulli(truth).long().numpy())
+    assert (network(inputs).softmax(1)[:, 1] - truth).abs().mean() < 0.02
+
+
+@pytest.mark.parametrize("correlation", [0.95, 0.5])
+def test_plus_finds_the_injected_words_and_only_those(tipmi, work, text_models, correlation):
+    prepare_toy(work, "text", shortcuts=["the-be"], correlation=[correlation], rows=1200)
+    tipmi("teach", "--folds", 2, "--epochs", 3)
+    tipmi("distill", "--plus", "--model", text_models["bert"], "--epochs", 1)
+    assert remedies(work)["swapped"] == (["the words the, thexxxxx"] if correlation > 0.5 else [])
+
+
+def test_plus_frees_a_student_from_a_shortcut_column(tipmi, work):
+    def add_site(examples):
+        noisy = examples.input.values + np.random.default_rng(5).normal(0, 1.2, (1500, 3))
+        values = np.column_stack([noisy, np.array(examples.observed["site"]) == "east"])
+        return replace(examples, input=replace(examples.input, values=values))
+
+    prepare_toy(work, rows=1500, sites={"site": site(0.9)}, edit=add_site)
+    tipmi("teach", "--folds", 2, "--epochs", 3)
+    tipmi("distill")
+    tipmi("distill", "--plus")
+    assert remedies(work)["swapped"] == ["input columns 4"]
+    tipmi("evaluate", "--resamples", 0)
+    summary = pd.read_csv(work / "evaluation/summary.csv").set_index("run")
+    assert summary["auroc_worst"]["tipmi-plus"] > summary["auroc_worst"]["tipmi"] + 0.05
+    assert summary["parameters"].nunique() == 1
+
+
+def test_a_remedy_named_alone_brings_no_other(tipmi, work):
+    prepare_toy(work, "image", "mask", ["squares"])
+    tipmi("teach", "--folds", 2, "--epochs", 1)
+    tipmi("distill", "--gamma", 0, "--epochs", 1)
+    assert remedies(work) == {"gamma": 0, "swapped": [], "diffuse_suspect": False}
+    tipmi("distill", "--plus", "--no-suspect-swap", "--epochs", 1, "--name", "b")
+    assert remedies(work, "b")["swapped"] == ["the context of each mask"]
+    prepare_toy(work / "numbers")
+    tipmi("teach", "--epochs", 1, "--work", work / "numbers")
+    assert "needs images with masks" in tipmi("distill", "--context-swap", "--work", work / "numbers", status=2).err

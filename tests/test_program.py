@@ -1,0 +1,58 @@
+import ast
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from tipmi_cli.artifacts.csv_files import write_csv
+
+ROOT = Path(__file__).parents[1]
+LAYERS = "commands studies deployment evaluation methods training models sources data metrics artifacts"
+
+
+def test_help_imports_nothing_heavy():
+    script = (
+        "import sys; from tipmi_cli.commands.app import run; run(['--help']); run(['prepare', 'koa', '--help']);"
+        "sys.exit(', '.join({'torch', 'numpy', 'pandas', 'PIL', 'yaml'} & set(sys.modules)) or 0)"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "distill" in result.stdout and "--oai-dir" in result.stdout
+
+
+def test_imports_point_down_the_layers():
+    layers = LAYERS.split()
+    for depth, layer in enumerate(layers):
+        for path in (ROOT / "tipmi_cli" / layer).rglob("*.py"):
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("tipmi_cli."):
+                    assert node.module.split(".")[1] not in layers[:depth], f"{path} imports {node.module}"
+
+
+@pytest.mark.parametrize(("shell", "file"), [("bash", "tipmi.bash"), ("zsh", "_tipmi"), ("fish", "tipmi.fish")])
+def test_the_shipped_completions_are_current(tipmi, monkeypatch, shell, file):
+    monkeypatch.setenv("_TIPMI_COMPLETE", f"source_{shell}")
+    assert tipmi().out.strip() == (ROOT / "completions" / file).read_text().strip()
+
+
+def test_bash_completes_a_command():
+    script = f"source {ROOT}/completions/tipmi.bash; COMP_WORDS=(tipmi dis); COMP_CWORD=1; _tipmi_completion tipmi"
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    assert subprocess.check_output(["bash", "-c", script + "; echo $COMPREPLY"], env=environment) == b"distill\n"
+
+
+def test_the_demo_shows_tipmi_beating_l2(tipmi, tmp_path):
+    assert "tipmi" in tipmi("demo").out
+    summary = pd.read_csv(tmp_path / "tipmi-demo/evaluation/summary.csv").set_index("run")
+    assert summary["auroc_worst"]["tipmi"] >= summary["auroc_worst"]["l2"] + 0.15
+    assert summary["auroc_independent"]["tipmi"] >= summary["auroc_independent"]["l2"]
+    assert "Training" not in tipmi("demo").err
+
+
+def test_users_text_stays_text_in_a_spreadsheet(tmp_path):
+    write_csv(pd.DataFrame({"=a": ["=1+1", "@x", "-1", "-1+2", "plain"], "n": -1.5}), tmp_path / "t.csv")
+    lines = ["'=a,n", "'=1+1,-1.5", "'@x,-1.5", "-1,-1.5", "'-1+2,-1.5", "plain,-1.5"]
+    assert (tmp_path / "t.csv").read_text().splitlines() == lines

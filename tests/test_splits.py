@@ -1,0 +1,99 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from toy import prepare_toy, site, toy_source
+
+from tipmi_cli.data.prepare import prepare
+from tipmi_cli.data.splits import assign_folds, chain_groups, deal
+from tipmi_cli.errors import UserError
+from tipmi_cli.sources.digits import digits_source
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(st.tuples(st.integers(0, 25), st.integers(0, 40), st.integers(0, 2)), min_size=1), st.integers(0, 99))
+def test_neither_a_group_nor_an_input_is_ever_divided(rows, seed):
+    table = pd.DataFrame(rows, columns=["group", "input", "label"]).astype({"group": str})
+    chained = chain_groups(table["group"], table["input"])
+    table["part"] = deal(chained, table["label"].to_numpy(), [0.6, 0.2, 0.2], np.random.default_rng(seed))
+    assert table.groupby("group")["part"].nunique().max() == 1
+    assert table.groupby("input")["part"].nunique().max() == 1
+
+
+def test_splits_are_stratified_on_label_and_mediator(tmp_path):
+    rows = prepare_toy(tmp_path, rows=1000, lacking=200).rows
+    assert rows.groupby("group")["split"].nunique().max() == 1
+    for _, stratum in rows.groupby(["label", "has_mediator"]):
+        shares = stratum["split"].value_counts(normalize=True)
+        assert shares[["train", "val", "test"]].tolist() == pytest.approx([0.68, 0.12, 0.2], abs=0.021)
+
+
+def test_identical_inputs_stay_together_across_groups(tmp_path):
+    def repeat(examples):
+        examples.input.values[60:] = examples.input.values[:60]
+        return examples
+
+    rows = prepare_toy(tmp_path, edit=repeat).rows
+    assert rows["split"][60:].tolist() == rows["split"][:60].tolist()
+    assert rows["group"].nunique() == 30
+
+
+def test_a_given_split_that_cuts_a_group_is_refused(tmp_path):
+    def cut(examples):
+        return replace(examples, table=examples.table.assign(split=["test"] + ["train"] * 119))
+
+    with pytest.raises(UserError, match=r"r0 \(test\) with r1 \(train\)"):
+        prepare_toy(tmp_path, edit=cut)
+    assert not (tmp_path / "dataset").exists()
+
+
+def test_a_rare_class_names_the_folds_that_work():
+    rows = pd.DataFrame({"group": list("abcdefghij"), "label": [0] * 7 + [1] * 3})
+    with pytest.raises(UserError, match="--folds 3"):
+        assign_folds(rows, ["common", "rare"], 5, 0)
+    assert sorted(assign_folds(rows, ["common", "rare"], 3, 0)[7:]) == [0, 1, 2]
+
+
+def test_no_background_crosses_a_split(tmp_path):
+    dataset = prepare(digits_source(16), tmp_path)
+    picks = np.load(dataset.path / "placements.npz")["background"]
+    images = np.load(dataset.source / "backgrounds.npy")
+    used = {
+        split: {images[pick].tobytes() for pick in picks[rows.index].ravel()}
+        for split, rows in dataset.rows.groupby("split")
+    }
+    assert not (used["train"] & used["test"] or used["train"] & used["val"] or used["val"] & used["test"])
+    # The picks are what is really painted: outside the stroke, a row shows its own background.
+    painted = dataset.inputs(np.arange(20), {"v1": 1, "v2": 0}).load(torch.arange(20), torch.device("cpu"))
+    outside = np.load(dataset.source / "mediator.npy")[:20, ..., 0] == 0
+    assert (painted.permute(0, 2, 3, 1).numpy()[outside] == images[picks[:20, 1]][outside]).all()
+
+
+def test_the_split_does_not_depend_on_the_shortcuts(tmp_path):
+    first = prepare_toy(tmp_path / "a", "image", shortcuts=["squares"]).rows
+    second = prepare_toy(tmp_path / "b", "image", shortcuts=["white-box", "squares"], correlation=[0.5]).rows
+    other_seed = prepare_toy(tmp_path / "c", "image", shortcuts=["squares"], seed=1).rows
+    assert first["split"].tolist() == second["split"].tolist() != other_seed["split"].tolist()
+
+
+def test_subsampling_reaches_the_association_and_spares_the_test_rows(tmp_path):
+    whole = prepare_toy(tmp_path / "a", rows=2000, sites={"site": site(0.6)}).rows
+    rows = prepare_toy(tmp_path / "b", rows=2000, sites={"site": site(0.6)}, correlation=[0.9]).rows
+    for _, part in rows[rows["split"] != "test"].groupby(["split", "label"]):
+        assert (part["v1"] == part["label"]).mean() == pytest.approx(0.9, abs=0.01)
+    assert rows["id"][rows["split"] == "test"].tolist() == whole["id"][whole["split"] == "test"].tolist()
+
+
+def test_a_changed_source_file_is_noticed(tipmi, tmp_path):
+    table = tmp_path / "table.csv"
+    table.write_text("first")
+    source = replace(toy_source("numbers", "numbers"), files=[table])
+    prepare(source, tmp_path / "tipmi-work")
+    table.write_text("second")
+    assert "table.csv changed" in tipmi("baseline", "l2", "--epochs", 1).err
+    with pytest.raises(UserError, match="stale"):
+        prepare(source, tmp_path / "tipmi-work")

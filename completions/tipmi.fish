@@ -1,0 +1,1 @@
+complete --command tipmi --no-files --arguments "(env _TIPMI_COMPLETE=complete_fish _TYPER_COMPLETE_FISH_ACTION=get-args _TYPER_COMPLETE_ARGS=(commandline -cp) tipmi)" --condition "env _TIPMI_COMPLETE=complete_fish _TYPER_COMPLETE_FISH_ACTION=is-args _TYPER_COMPLETE_ARGS=(commandline -cp) tipmi"

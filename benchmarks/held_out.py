@@ -1,0 +1,48 @@
+"""The four benchmark datasets, each with a fixed quarter of its groups set aside for reporting."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tipmi_cli.data.examples import Examples, Source
+from tipmi_cli.data.splits import deal
+from tipmi_cli.sources.custom import Columns, custom_source
+from tipmi_cli.sources.digits import digits_source
+from tipmi_cli.sources.food.source import food_source
+
+DATASETS = ("digits", "animals", "food", "ultrasound")
+SIZES = {"animals": 64, "ultrasound": 96}
+MEASUREMENTS = "area_px perimeter_px width_px height_px circularity solidity convexity extent eccentricity radius_cv"
+SET_ASIDE_SEED = 2027
+
+
+def whole_source(name: str, data: Path) -> Source:
+    if name == "digits":
+        return digits_source()
+    if name == "food":
+        return food_source(str(data / "food" / "Reviews.csv.gz"))
+    if name == "animals":
+        columns = Columns(["image"], "habitat", ["mask"])
+        source = custom_source(
+            data / "animals" / "animals.csv", columns, backgrounds=data / "backgrounds", size=SIZES[name]
+        )
+        return replace(source, shortcuts=("background", "squares"))
+    columns = Columns(["image"], "diagnosis", MEASUREMENTS.split(), group="lesion")
+    source = custom_source(data / "ultrasound" / "ultrasound.csv", columns, size=SIZES[name])
+    return replace(source, shortcuts=("black-box", "white-box"))
+
+
+def benchmark_source(name: str, data: Path, tuning: bool) -> Source:
+    """The test rows are the quarter set aside. For `tuning` that quarter is never scored, and other rows stand in."""
+    source = whole_source(name, data)
+
+    def decode(folder: Path, scratch: Path) -> Examples:
+        examples = source.decode(folder, scratch)
+        table = examples.table
+        groups = table["group" if "group" in table else "id"].to_numpy()
+        part = deal(groups, table["label"].to_numpy(), [0.25, 0.15, 0.6], np.random.default_rng(SET_ASIDE_SEED))
+        test = part <= (1 if tuning else 0)
+        return replace(examples, table=table.assign(split=np.where(test, "test", "train"), scored=part == int(tuning)))
+
+    return replace(source, decode=decode, settings=source.settings | {"tuning": tuning}, recipe="quick")

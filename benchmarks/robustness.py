@@ -59,7 +59,7 @@ SETTINGS = {
     "ablation": Setting("within-class context-swap suspect-swap swap-no-teacher shuffled-teacher", datasets=WITH_MASKS),
     # A real shortcut on the object would reach a teacher that saw the object, so this one sees the silhouette.
     "on-object": Setting(
-        "l2 tipmi context-swap tipmi-plus",
+        "l2 tipmi tipmi-plus",
         shortcuts=["tint"],
         datasets=WITH_MASKS,
         teach="teach --view silhouette --folds 2",

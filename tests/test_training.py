@@ -2,7 +2,6 @@ import json
 import os
 import signal
 import stat
-from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -13,7 +12,7 @@ from tipmi_cli.methods.runs import load_run
 from tipmi_cli.training import loop
 from tipmi_cli.training.batches import batch_count, cut
 from tipmi_cli.training.compute import choose_compute
-from tipmi_cli.training.settings import QUICK, Task, recipe_values
+from tipmi_cli.training.settings import Task, recipe_values
 
 
 @pytest.fixture
@@ -47,7 +46,6 @@ def test_an_interrupted_run_ends_where_an_uninterrupted_one_does(tipmi, work, mo
     tipmi("teach", "--epochs", 1, "--folds", 2)
     command = (*command, "--epochs", 3, *(("--model", text_models["bert"]) if kinds[0] == "text" else ()))
     monkeypatch.setattr("tipmi_cli.methods.plus.patches.SCOUT_EXAMPLES", 200)
-    monkeypatch.setitem(QUICK, "numbers", replace(QUICK["numbers"], most_epochs=5))
     tipmi(*command, "--name", "whole")
 
     monkeypatch.setenv("TIPMI_CHECKPOINT_SECONDS", "0")

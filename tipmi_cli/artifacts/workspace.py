@@ -12,7 +12,7 @@ def checked_name(name: str) -> str:
     """A name becomes one folder, so it may not climb out of the workspace or hide."""
     if not re.fullmatch(r"\w[\w.+=,-]{0,119}", name):
         raise UserError(
-            f"{name!r} cannot be a name. Use up to 120 letters, digits and _ . + = , -, starting with a letter or digit."
+            f"{name!r} cannot be a name. Use up to 120 letters, digits and _ . + = , -, with a letter or digit first."
         )
     return name
 

@@ -41,7 +41,7 @@ def _slots(value: str | list[str]) -> list[str]:
 class KnownOptions(BaselineOptions):
     """For the methods that are told some shortcuts' labels."""
 
-    known: Annotated[list[Literal["v1", "v2"]], BeforeValidator(_slots), Field(min_length=1)] = ["v1"]
+    known: Annotated[list[Literal["v1", "v2"]], BeforeValidator(_slots)] = Field(["v1"], min_length=1)
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def train_run(
     extra: Callable[[TrainingData, Trainer], Any] | None = None,
     origin: dict[str, Any] | None = None,
 ) -> Run:
-    """`extra` makes a fourth argument for the method, such as its soft labels; `origin` records where that came from."""
+    """`extra` makes a fourth argument for the method, such as its soft labels; `origin` says where it came from."""
     artifact, dataset, compute = plan.artifact, plan.dataset, request.compute(plan.settings)
     if not artifact.needs_building(request.force):
         say(f"{artifact.path} is up to date.")

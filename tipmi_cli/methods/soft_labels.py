@@ -82,8 +82,8 @@ def _find_logit_columns(table: pd.DataFrame, classes: list[str], path: Path) -> 
         if {name.casefold() for name in wanted} == {name for name in header if name.startswith("logit")}:
             return [header[name.casefold()] for name in wanted]
     raise UserError(
-        f"{path} needs one logit column per class: {some(logit_columns(classes), 10)}, or logit_0, logit_1, ... in that "
-        f"order. Its columns are: {some(table.columns, 12)}."
+        f"{path} needs one logit column per class: {some(logit_columns(classes), 10)}, or logit_0, logit_1, ... in "
+        f"that order. Its columns are: {some(table.columns, 12)}."
     )
 
 

@@ -35,7 +35,7 @@ def _choose_device(name: str) -> torch.device:
         raise UserError(f"--device takes auto, cpu, cuda or cuda:N, not {name!r}.")
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", 0))
+    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise UserError(f"There is no GPU {index}: PyTorch sees {torch.cuda.device_count()}. Pass another --device.")
     return torch.device("cuda", index)

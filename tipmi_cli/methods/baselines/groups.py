@@ -39,6 +39,6 @@ def stop_early(recipe: dict[str, Any]) -> dict[str, Any]:
 
 
 def large_batches(recipe: dict[str, Any]) -> dict[str, Any]:
-    """Kernel penalties need large batches. Twice the epochs make up for some of the steps, as appendix E does for text."""
+    """Kernel penalties need large batches. Twice the epochs make up for lost steps, as in appendix E for text."""
     longer = recipe["recipe"] == "quick" or "max_length" in recipe
     return {"batch_size": PENALTY_BATCH, "epochs": recipe["epochs"] * (2 if longer else 1)}

@@ -15,7 +15,7 @@ from tipmi_cli.methods.request import Request
 from tipmi_cli.methods.runs import Model, Run
 from tipmi_cli.methods.training_data import TrainingData
 from tipmi_cli.progress import say
-from tipmi_cli.training.settings import T5_SMALL, Task, recipe_values
+from tipmi_cli.training.settings import T5_SMALL
 from tipmi_cli.training.trainer import Trainer
 
 QUICK_WRITER_LR = 1e-3
@@ -52,8 +52,8 @@ def train(data: TrainingData, trainer: Trainer, options: MbmOptions, classes: li
         say(f"{bottleneck.measure} of the mediator model on validation rows: {quality:.3f}.")
 
     values = bottleneck.values(predicted)
-    if isinstance(values, Numbers) and not isinstance(data.inputs, Numbers):
-        trainer = trainer.using(**recipe_values(trainer.settings.recipe, Task("numbers", len(data.train))))
+    if isinstance(values, Numbers):
+        trainer = trainer.using(model="mlp")
     target = trainer.classifier(values, data.train, data.classes)
     trainer.fit(target, CrossEntropy(data.labels), values, data.train, data.val)
     details = {"mediator_quality": {"measure": bottleneck.measure, "value": quality}}

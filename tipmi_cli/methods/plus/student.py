@@ -1,6 +1,6 @@
 """Chooses the remedies from the kind of data and from the suspects found, and trains one student with them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -21,8 +21,10 @@ from tipmi_cli.models.tabular import Scaler
 from tipmi_cli.progress import say
 from tipmi_cli.training.trainer import Trainer
 
-GAMMA_WITH_MASKS = 0.3
-"""A context swap leaves what lies on the object, and a teacher that sees the object gives ample within-class signal."""
+GAMMA_DIFFUSE = 0.0
+"""Between-class error is real signal too, so it is given up only to a shortcut that no swap can move."""
+GAMMA_SWAPPED = 5.0
+"""Once the suspects are swapped it is the safest signal there is, and less noisy than the teacher within a class."""
 TEXT_VERSIONS = 4
 GREY = 128
 
@@ -31,7 +33,7 @@ class PlusOptions(RunOptions):
     """With `plus`, what is left as None is chosen; without it, only the remedies named are used."""
 
     plus: bool = False
-    gamma: float | None = Field(None, ge=0, le=1)
+    gamma: float | None = Field(None, ge=0)
     context_swap: bool | None = None
     suspect_swap: bool | None = None
 
@@ -40,75 +42,72 @@ class PlusOptions(RunOptions):
         return bool(self.plus or self.gamma is not None or self.context_swap or self.suspect_swap)
 
 
-@dataclass
-class Remedies:
-    values: Values
-    swaps: list[Swap] = field(default_factory=list)
-    versions: int = 1
-    swapped: list[str] = field(default_factory=list)
-    """What is swapped, in words."""
+@dataclass(frozen=True)
+class Suspects:
+    """What was found and what to do about it. `values` replace the inputs where the swap is done in advance."""
+
+    swapped: str | None = None
+    swap: Swap | None = None
+    values: Values | None = None
     diffuse: bool = False
-    """Whether a suspect was found that no swap can move."""
+
+    @property
+    def gamma(self) -> float:
+        return GAMMA_DIFFUSE if self.diffuse else GAMMA_SWAPPED if self.swapped else 1.0
 
 
 def train(data: TrainingData, trainer: Trainer, options: PlusOptions, logits: np.ndarray) -> Trained:
-    has_masks = data.mediator_kind == "mask" and isinstance(data.inputs, Images)
-    if options.context_swap and not has_masks:
+    if options.context_swap and data.mediators is None:
         raise UserError("--context-swap needs images with masks as the mediator: leave it out.")
-    with_context = has_masks and (options.plus if options.context_swap is None else options.context_swap)
-    remedies = Remedies(data.inputs)
+    with_context = options.plus if options.context_swap is None else options.context_swap
+    masks = data.mediators if with_context and isinstance(data.mediators, Images) else None
+    suspects = Suspects()
     if options.plus if options.suspect_swap is None else options.suspect_swap:
-        remedies = _swap_suspects(data, trainer, logits, with_context)
-    if with_context:
-        assert isinstance(data.mediators, Images)
-        remedies.swaps.append(context_swap(data.mediators))
-        remedies.swapped.append("the context of each mask")
-    gamma = options.gamma
-    if gamma is None:
-        gamma = _choose_gamma(remedies.diffuse, with_context) if options.plus else 1.0
-    if remedies.diffuse:
+        suspects = _find_suspects(data, trainer, logits, masks)
+    if masks is not None and not options.suspect_swap:
+        # The patches that a context swap leaves lie on the object, and trading those costs more than they do.
+        suspects = Suspects(diffuse=suspects.diffuse)
+    swaps, swapped = [suspects.swap] if suspects.swap else [], [suspects.swapped] if suspects.swapped else []
+    if masks is not None:
+        swaps.append(context_swap(masks))
+        swapped.append("the context of each mask")
+    gamma = options.gamma if options.gamma is not None else suspects.gamma if options.plus else 1.0
+    if suspects.diffuse:
         say("A suspect is spread over the image, where no swap can move it.")
-    say(f"Within-class gamma {gamma:g}; swapping {' and '.join(remedies.swapped) or 'nothing'}.")
+    say(f"Gamma {gamma:g}; swapping {' and '.join(swapped) or 'nothing'}.")
 
-    objective = WithinClass(torch.tensor(logits), data.labels, gamma, remedies.swaps, remedies.versions)
+    values = suspects.values or data.inputs
+    objective = WithinClass(torch.tensor(logits), data.labels, gamma, swaps, len(values) // len(data.inputs))
     network = trainer.classifier(data.inputs, data.train, data.classes)
-    trainer.fit(network, objective, remedies.values, data.train, data.val_with(logits))
+    trainer.fit(network, objective, values, data.train, data.val_with(logits))
     calibrate(network, network.map(data.inputs.subset(data.val), trainer.compute), data.labels[data.val])
-    chosen = {"gamma": gamma, "swapped": remedies.swapped, "diffuse_suspect": remedies.diffuse}
+    chosen = {"gamma": gamma, "swapped": swapped, "diffuse_suspect": suspects.diffuse}
     return Trained(Model(network), {"remedies": chosen})
 
 
-def _choose_gamma(diffuse: bool, with_context: bool) -> float:
-    """Between-class error is real signal too, so it is given up only as far as a shortcut may be left."""
-    if diffuse:
-        return 0.0
-    return GAMMA_WITH_MASKS if with_context else 1.0
-
-
-def _swap_suspects(data: TrainingData, trainer: Trainer, logits: np.ndarray, with_context: bool) -> Remedies:
+def _find_suspects(data: TrainingData, trainer: Trainer, logits: np.ndarray, masks: Images | None) -> Suspects:
     values = data.inputs
     if isinstance(values, Images):
         # A context swap takes care of the surroundings, so the scout then looks at the objects alone.
-        left = masked(values, data.mediators, GREY) if with_context and isinstance(data.mediators, Images) else values
-        found = scout_images(left, data, trainer, logits)
+        found = scout_images(values if masks is None else masked(values, masks, GREY), data, trainer, logits)
         if found.regions is None:
-            return Remedies(values, diffuse=found.diffuse)
+            return Suspects(diffuse=found.diffuse)
         share = found.regions.any(axis=(1, 2)).mean()
-        return Remedies(values, [patch_swap(found.regions)], swapped=[f"suspect patches in {share:.0%} of the images"])
+        return Suspects(f"suspect patches in {share:.0%} of the images", patch_swap(found.regions))
     if isinstance(values, Numbers):
         scaler = Scaler(values.array.shape[1]).fit(values.array[data.train])
         columns = confirmed_suspects(scaler(torch.tensor(values.array)).double().numpy(), data, logits)
         if not columns.any():
-            return Remedies(values)
+            return Suspects()
         suspect = torch.tensor(columns, device=trainer.compute.device)
-        swaps: list[Swap] = [lambda batch, _: torch.where(suspect, batch.roll(1, 0), batch)]
-        return Remedies(values, swaps, swapped=[f"input columns {some(np.flatnonzero(columns) + 1, 12)}"])
+        named = f"input columns {some(np.flatnonzero(columns) + 1, 12)}"
+        return Suspects(named, lambda batch, _: torch.where(suspect, batch.roll(1, 0), batch))
     if not (words := suspect_words(values.texts, data, logits)):
-        return Remedies(values)
+        return Suspects()
     random, versions = np.random.default_rng(trainer.settings.seed), min(trainer.settings.epochs, TEXT_VERSIONS)
     training, validation = values.subset(data.train).texts, values.subset(data.val).texts
     texts = [text for _ in range(versions) for text in (*swap_words(training, words, random), *validation)]
-    return Remedies(Texts(texts), versions=versions, swapped=[f"the words {some(words, 12)}"])
+    return Suspects(f"the words {some(words, 12)}", values=Texts(texts))
 
 
 def plus_method(has_masks: bool) -> Method:

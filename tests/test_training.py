@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import stat
 
@@ -154,6 +155,12 @@ def test_a_given_value_is_honoured_or_refused(tipmi, work, tmp_path, arguments, 
 def test_a_missing_model_fails_at_once_offline_and_names_fetch(tipmi, work):
     prepare_toy(work, "text")
     assert "tipmi fetch nobody/nothing" in tipmi("baseline", "l2", "--model", "nobody/nothing", status=2).err
+
+
+def test_a_model_folder_without_its_tokenizer_is_refused(tipmi, work, text_models, tmp_path):
+    prepare_toy(work, "text")
+    shutil.copytree(text_models["bert"], tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*", "vocab*"))
+    assert "no tokenizer files" in tipmi("baseline", "l2", "--model", "bare", status=2).err
 
 
 def test_the_truncated_share_is_exact(tipmi, work, text_models):

@@ -49,6 +49,10 @@ class Teacher:
     def fingerprint(self) -> str:
         return self.manifest.details["teacher"]
 
+    @property
+    def view(self) -> View:
+        return self.manifest.settings["view"] or "object"
+
     def soft_labels(self) -> pd.DataFrame:
         """Each training row from the teacher that held it out, and each validation row as the mean of them all."""
         table = pd.concat([pd.read_parquet(fold / LOGITS_FILE) for fold in self.folds])
@@ -80,12 +84,13 @@ def open_teacher(workspace: Workspace, name: str, dataset: Dataset) -> Teacher:
             f"The folds of teacher {name!r} do not match: they were trained with different settings or data. "
             "Rerun `tipmi teach --force` with one set of options."
         )
-    if first.inputs != teacher_inputs(dataset, first.settings["view"] or "object"):
-        raise UserError(f"The teacher {name!r} is stale: the dataset has changed. Rerun `tipmi teach --force`.")
     count = first.settings["folds"]
+    teacher = Teacher(name, [folder / f"fold-{fold}" for fold in range(count)], first)
+    if first.inputs != teacher_inputs(dataset, teacher.view):
+        raise UserError(f"The teacher {name!r} is stale: the dataset has changed. Rerun `tipmi teach --force`.")
     if missing := [fold for fold in range(count) if f"fold-{fold}" not in found]:
         raise UserError(
             f"The teacher {name!r} is missing fold {some(missing)} of {count}. Run `tipmi teach --folds {count} "
             f"--fold {missing[0]}` with the same options, or wait for its job."
         )
-    return Teacher(name, [folder / f"fold-{fold}" for fold in range(count)], first)
+    return teacher

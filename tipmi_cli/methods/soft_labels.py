@@ -38,14 +38,15 @@ def assemble(workspace: Workspace, name: str, dataset: Dataset) -> SoftLabels:
     """Also keeps `soft-labels/NAME.parquet` in step with the folds."""
     teacher = open_teacher(workspace, name, dataset)
     table, path = teacher.soft_labels(), workspace.soft_labels(name)
-    table.attrs = {"view": teacher.manifest.settings["view"] or "object", "inputs": teacher.manifest.inputs}
+    cross_fitted = teacher.manifest.settings["cross_fit"]
+    table.attrs = {"view": teacher.view, "inputs": teacher.manifest.inputs, "cross_fitted": cross_fitted}
     content = table.to_parquet(index=False)
     if not path.is_file() or path.read_bytes() != content:
         with replacing(path) as draft:
             draft.write_bytes(content)
     logits = _by_position(table["id"], table[logit_columns(dataset.classes)].to_numpy(), dataset)
     origin = {"teacher": name, "teacher_fingerprint": teacher.fingerprint}
-    return SoftLabels(logits, teacher.manifest.settings["cross_fit"], origin)
+    return SoftLabels(logits, cross_fitted, origin)
 
 
 def read_soft_labels(path: Path, dataset: Dataset) -> SoftLabels:
@@ -73,7 +74,8 @@ def read_soft_labels(path: Path, dataset: Dataset) -> SoftLabels:
     if unused := int((~np.isnan(logits[test, 0])).sum()):
         say(f"{path} has soft labels for {unused:,} test rows; they are not used.")
     logits[test] = np.nan
-    return SoftLabels(logits, True, {"soft_labels_file": {"path": str(path.absolute()), "digest": file_digest(path)}})
+    origin = {"soft_labels_file": {"path": str(path.absolute()), "digest": file_digest(path)}}
+    return SoftLabels(logits, made_from.get("cross_fitted", True), origin)
 
 
 def _find_logit_columns(table: pd.DataFrame, classes: list[str], path: Path) -> list[str]:

@@ -119,7 +119,7 @@ def teacher_logits(
 ) -> np.ndarray:
     """The mean of the folds' logits [N, classes], for rows that have a mediator and that no fold trained on."""
     teacher = folds.open_teacher(workspace, name, dataset)
-    mediators = dataset.mediators(positions, teacher.manifest.settings["view"] or "object")
+    mediators = dataset.mediators(positions, teacher.view)
     return np.mean([load_model(fold).logits(mediators, compute) for fold in teacher.folds], axis=0)
 
 

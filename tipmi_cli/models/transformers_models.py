@@ -29,4 +29,8 @@ def load_transformer(auto_class: str, folder: Path, pretrained: bool, reads: str
 
 
 def load_tokenizer(folder: Path) -> Any:
-    return transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    # Without its files, a tokenizer loads with no words at all and reads every text as unknown tokens.
+    if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
+        raise UserError(f"The model in {folder} has no tokenizer files. Save the tokenizer there, or download it anew.")
+    return tokenizer

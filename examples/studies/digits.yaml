@@ -15,8 +15,8 @@ methods:
   tipmi:
   tipmi-nc:
   tipmi-plus:
-  mbm:
-  mbm-cf: {folds: 3}
+  mbm: {mediator-epochs: 4}
+  mbm-cf: {folds: 3, mediator-epochs: 4}
   l2:
   sd:
   gdro:

@@ -43,7 +43,12 @@ def _modality(kind, path, strength, random):
     if kind == "text":
         texts = [
             " ".join(
-                ["the", "good" if value > 0.5 else "bad", "a", *random.choice(WORDS[7:12], random.integers(6, 12))]
+                [
+                    "the",
+                    *["good" if value > 0.5 else "bad"] * 3,
+                    "a",
+                    *random.choice(WORDS[7:12], random.integers(6, 10)),
+                ]
             )
             for value in strength
         ]
@@ -74,8 +79,10 @@ def site(agreement, seed=1):
 
 def save_text_models(folder):
     """A BERT and a T5 of a few thousand random weights each."""
+    import torch
     import transformers
 
+    torch.manual_seed(0)
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *SUFFIXED]
     tokenizer = transformers.BertTokenizer(vocab={word: index for index, word in enumerate(vocabulary)})
     sizes = {"vocab_size": len(vocabulary), "pad_token_id": 0}

@@ -15,6 +15,7 @@ DATASETS = ("digits", "animals", "food", "ultrasound")
 SIZES = {"animals": 64, "ultrasound": 96}
 MEASUREMENTS = "area_px perimeter_px width_px height_px circularity solidity convexity extent eccentricity radius_cv"
 SET_ASIDE_SEED = 2027
+EXPOSURE_CURVE = (255 * np.linspace(0, 1, 256) ** 0.6).round().astype(np.uint8)
 
 
 def whole_source(name: str, data: Path) -> Source:
@@ -46,3 +47,18 @@ def benchmark_source(name: str, data: Path, tuning: bool) -> Source:
         return replace(examples, table=table.assign(split=np.where(test, "test", "train"), scored=part == int(tuning)))
 
     return replace(source, decode=decode, settings=source.settings | {"tuning": tuning}, recipe="quick")
+
+
+def with_scanners(source: Source, correlation: float, seed: int) -> Source:
+    """Adds an observed shortcut: a second scanner with a brighter curve, which takes most of the positive class."""
+
+    def decode(folder: Path, scratch: Path) -> Examples:
+        examples = source.decode(folder, scratch)
+        labels, test = examples.table["label"].to_numpy(), examples.table["split"] == "test"
+        agrees = np.random.default_rng(seed).random(len(labels)) < np.where(test, 0.5, correlation)
+        bright = agrees == (labels == 1)
+        images = np.load(folder / "input.npy", "r+")
+        images[bright] = EXPOSURE_CURVE[images[bright]]
+        return replace(examples, observed={"scanner": list(np.where(bright, "second", "first"))})
+
+    return replace(source, decode=decode, settings=source.settings | {"scanners": [correlation, seed]})

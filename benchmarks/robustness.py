@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from held_out import DATASETS, benchmark_source
+from held_out import DATASETS, benchmark_source, with_scanners
 from robustness_tables import print_tables
 
 from tipmi_cli.commands.app import run
@@ -49,6 +49,7 @@ class Setting:
     shortcuts: slice | list[str] = field(default_factory=lambda: slice(None))
     datasets: tuple[str, ...] = DATASETS
     teach: str = "teach"
+    scanners: bool = False
 
 
 SETTINGS = {
@@ -59,11 +60,12 @@ SETTINGS = {
     "ablation": Setting("within-class context-swap suspect-swap swap-no-teacher shuffled-teacher", datasets=WITH_MASKS),
     # A real shortcut on the object would reach a teacher that saw the object, so this one sees the silhouette.
     "on-object": Setting(
-        "l2 tipmi tipmi-plus",
+        "l2 tipmi context-swap tipmi-plus",
         shortcuts=["tint"],
         datasets=WITH_MASKS,
         teach="teach --view silhouette --folds 2",
     ),
+    "scanner": Setting("l2 tipmi within-class tipmi-plus", shortcuts=[], datasets=("ultrasound",), scanners=True),
 }
 
 
@@ -93,7 +95,9 @@ def measure(data: Path, root: Path, tuning: bool, name: str, setting_name: str, 
     with work.with_suffix(".log").open("a") as log, contextlib.redirect_stderr(log):
         source = benchmark_source(name, data, tuning)
         shortcuts = source.shortcuts[setting.shortcuts] if isinstance(setting.shortcuts, slice) else setting.shortcuts
-        dataset = prepare(source, work, seed, list(shortcuts), [setting.correlation], shared=root / "shared")
+        source = with_scanners(source, setting.correlation, seed) if setting.scanners else source
+        correlations = [setting.correlation] * len(shortcuts)
+        dataset = prepare(source, work, seed, list(shortcuts), correlations, shared=root / "shared")
         tipmi(setting.teach, work, seed)
         if setting_name == "ablation":
             write_false_teachers(source, dataset, work, seed)

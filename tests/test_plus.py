@@ -4,13 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from toy import prepare_toy, site
+from toy import prepare_toy, site, toy_source
 
+from tipmi_cli.data.prepare import prepare
 from tipmi_cli.data.values import Images
 from tipmi_cli.methods.plus.calibration import calibrate
 from tipmi_cli.methods.plus.context import context_swap
 from tipmi_cli.methods.plus.patches import patch_swap
 from tipmi_cli.methods.plus.suspects import find_suspects
+from tipmi_cli.methods.plus.tones import matched
 from tipmi_cli.methods.plus.words import swap_words
 from tipmi_cli.methods.runs import load_run
 from tipmi_cli.models.base import Classifier
@@ -63,6 +65,33 @@ def test_a_patch_swap_hands_each_image_its_donors_marks():
     swapped = patch_swap(regions)(images, torch.arange(8))
     assert torch.equal(swapped[:, :, :6], images.roll(-1, 0)[:, :, :6])
     assert torch.equal(swapped[:, :, 6:], images[:, :, 6:])
+
+
+def test_a_tone_swap_gives_the_object_its_donors_levels_in_its_own_order():
+    torch.manual_seed(0)
+    ranks = torch.stack([torch.randperm(64) for _ in range(6)]).view(2, 3, 8, 8)
+    objects = (ranks * torch.tensor([1, 3]).view(2, 1, 1, 1) + 20).to(torch.uint8)
+    images = torch.nn.functional.pad(objects, (2, 2, 2, 2), value=7)
+    masks = (255 * (images[:, :1] != 7)).to(torch.uint8)
+    swapped = matched(images, masks, lambda own: own.roll(1, 0))
+    assert torch.equal(swapped[..., 2:10, 2:10], ranks * torch.tensor([3, 1]).view(2, 1, 1, 1) + 20)
+    assert torch.equal(swapped == 7, images == 7)
+
+
+@pytest.mark.parametrize("agreement", [0.9, 0.5])
+def test_plus_swaps_tones_only_where_a_scanner_goes_with_the_label(tipmi, work, agreement):
+    def tint(folder, scratch):
+        examples = source.decode(folder, scratch)
+        images = np.load(folder / "input.npy", "r+")
+        images[np.array(examples.observed["site"]) == "east"] += np.array([20, 10, 0], np.uint8)
+        return examples
+
+    source = toy_source("image", "numbers", rows=800, sites={"site": site(agreement)})
+    prepare(replace(source, decode=tint), work, 0, [])
+    tipmi("teach", "--folds", 2, "--epochs", 3)
+    tipmi("distill", "--plus", "--epochs", 1)
+    tones = [swapped for swapped in remedies(work)["swapped"] if "tones" in swapped]
+    assert tones == (["the tones (warmth)"] if agreement > 0.5 else [])
 
 
 def test_calibration_recovers_shrunken_logits():

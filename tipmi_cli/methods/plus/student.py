@@ -13,6 +13,7 @@ from tipmi_cli.methods.plus.calibration import calibrate
 from tipmi_cli.methods.plus.context import context_swap
 from tipmi_cli.methods.plus.patches import patch_swap, scout_images
 from tipmi_cli.methods.plus.suspects import confirmed_suspects
+from tipmi_cli.methods.plus.tones import suspect_tones
 from tipmi_cli.methods.plus.within_class import Swap, WithinClass
 from tipmi_cli.methods.plus.words import suspect_words, swap_words
 from tipmi_cli.methods.runs import Model
@@ -46,8 +47,8 @@ class PlusOptions(RunOptions):
 class Suspects:
     """What was found and what to do about it. `values` replace the inputs where the swap is done in advance."""
 
-    swapped: str | None = None
-    swap: Swap | None = None
+    swapped: tuple[str, ...] = ()
+    swaps: tuple[Swap, ...] = ()
     values: Values | None = None
     diffuse: bool = False
 
@@ -63,11 +64,9 @@ def train(data: TrainingData, trainer: Trainer, options: PlusOptions, logits: np
     masks = data.mediators if with_context and isinstance(data.mediators, Images) else None
     suspects = Suspects()
     if options.plus if options.suspect_swap is None else options.suspect_swap:
-        suspects = _find_suspects(data, trainer, logits, masks)
-    if masks is not None and not options.suspect_swap:
         # The patches that a context swap leaves lie on the object, and trading those costs more than they do.
-        suspects = Suspects(diffuse=suspects.diffuse)
-    swaps, swapped = [suspects.swap] if suspects.swap else [], [suspects.swapped] if suspects.swapped else []
+        suspects = _find_suspects(data, trainer, logits, masks, patches=masks is None or bool(options.suspect_swap))
+    swaps, swapped = list(suspects.swaps), list(suspects.swapped)
     if masks is not None:
         swaps.append(context_swap(masks))
         swapped.append("the context of each mask")
@@ -85,15 +84,21 @@ def train(data: TrainingData, trainer: Trainer, options: PlusOptions, logits: np
     return Trained(Model(network), {"remedies": chosen})
 
 
-def _find_suspects(data: TrainingData, trainer: Trainer, logits: np.ndarray, masks: Images | None) -> Suspects:
+def _find_suspects(
+    data: TrainingData, trainer: Trainer, logits: np.ndarray, masks: Images | None, patches: bool
+) -> Suspects:
     values = data.inputs
     if isinstance(values, Images):
+        swaps: dict[str, Swap] = {}
+        if tones := suspect_tones(values, masks, data, logits, trainer.compute.device):
+            swaps[f"the tones ({', '.join(tones.names)})"] = tones.swap
+            values = tones.levelled
         # A context swap takes care of the surroundings, so the scout then looks at the objects alone.
         found = scout_images(values if masks is None else masked(values, masks, GREY), data, trainer, logits)
-        if found.regions is None:
-            return Suspects(diffuse=found.diffuse)
-        share = found.regions.any(axis=(1, 2)).mean()
-        return Suspects(f"suspect patches in {share:.0%} of the images", patch_swap(found.regions))
+        if patches and found.regions is not None:
+            share = found.regions.any(axis=(1, 2)).mean()
+            swaps[f"suspect patches in {share:.0%} of the images"] = patch_swap(found.regions)
+        return Suspects(tuple(swaps), tuple(swaps.values()), diffuse=found.diffuse)
     if isinstance(values, Numbers):
         scaler = Scaler(values.array.shape[1]).fit(values.array[data.train])
         columns = confirmed_suspects(scaler(torch.tensor(values.array)).double().numpy(), data, logits)
@@ -101,13 +106,13 @@ def _find_suspects(data: TrainingData, trainer: Trainer, logits: np.ndarray, mas
             return Suspects()
         suspect = torch.tensor(columns, device=trainer.compute.device)
         named = f"input columns {some(np.flatnonzero(columns) + 1, 12)}"
-        return Suspects(named, lambda batch, _: torch.where(suspect, batch.roll(1, 0), batch))
+        return Suspects((named,), (lambda batch, _: torch.where(suspect, batch.roll(1, 0), batch),))
     if not (words := suspect_words(values.texts, data, logits)):
         return Suspects()
     random, versions = np.random.default_rng(trainer.settings.seed), min(trainer.settings.epochs, TEXT_VERSIONS)
     training, validation = values.subset(data.train).texts, values.subset(data.val).texts
     texts = [text for _ in range(versions) for text in (*swap_words(training, words, random), *validation)]
-    return Suspects(f"the words {some(words, 12)}", values=Texts(texts))
+    return Suspects((f"the words {some(words, 12)}",), values=Texts(texts))
 
 
 def plus_method(has_masks: bool) -> Method:

@@ -34,6 +34,20 @@ def test_delimited_layouts_read_alike(tmp_path, text, required):
     assert table.to_numpy().tolist() == CLEAN
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'id,label,size\n001,None,1.5\n   \n002,NA,\n\t\n010,"a, b",3\n',
+        "Study of 2024\r\nid;label;size\r\n001;None;1.5\r\n002;NA;\n;\n010;a, b;3\n",
+    ],
+    ids=["rows-of-spaces", "rows-appended-by-a-script"],
+)
+def test_uneven_lines_read_like_clean_ones(tmp_path, text):
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    table = read_numbered_table(tmp_path / "t.csv", ["label"])
+    assert (list(table.columns), table.to_numpy().tolist(), table.index[-1]) == (HEADER, CLEAN, 6)
+
+
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.jsonl", "t.csv.gz", "site=a/[1] it's*.CSV"])
 def test_formats_read_alike(tmp_path, name):
     path = tmp_path / name
@@ -84,6 +98,7 @@ def test_columns_are_found_despite_case_and_spaces():
         ("t.csv", b"a,b\n1,2\n1,2,3\n1,2\n1\n1,2\n", "rows 3, 5: there are not 2 cells"),
         ("t.csv", b'a,b\n1,2\n"1,2\n3,4\n', "row 3: .*open quote"),
         ("t.csv", "a,b\ncaf\u00e9,2\n".encode("cp1252"), "CSV UTF-8"),
+        ("t.csv", b'a,b\n \n1,"2\n3,4\n', "every quote closed"),
         ("t.csv", b"a,b,a\n1,2,3\n", "two columns named 'a'"),
         ("t.csv", b"a,b\n", "no rows"),
         ("t.csv", b"", "no rows"),
@@ -93,7 +108,7 @@ def test_columns_are_found_despite_case_and_spaces():
         ("t.parquet", b"a,b\n1,2\n", "cannot be read"),
         ("t.xls", b"", "Save it as xlsx"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_bad_tables_name_the_cause(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)

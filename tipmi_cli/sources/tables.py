@@ -6,6 +6,7 @@ import gzip
 import json
 import unicodedata
 import zipfile
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -81,7 +82,7 @@ def _read(path: Path, required: Sequence[str], numbered: bool) -> pd.DataFrame:
         cause = str(error).split("Possible")[0].split("It was not")[0]
         raise UserError(
             f"{path} cannot be read as a table ({' '.join(cause.split())[:400]}). Save it as CSV UTF-8 or as xlsx, "
-            "with one kind of line ending, every quote closed, and as many cells in each row as in the header."
+            "with every quote closed and as many cells in each row as in the header."
         ) from error
     if table.empty:
         raise UserError(f"{path} has no rows below a header.")
@@ -118,8 +119,9 @@ def _delimited(path: Path, required: Sequence[str], numbered: bool) -> pd.DataFr
     try:
         cells = _cells(path, _query(path, f"FROM read_csv({options}, hive_partitioning=false)"))
     except duckdb.InvalidInputException:
-        _refuse_ragged(path, required)
-        raise
+        if (table := _uneven(path, required)) is None:
+            raise
+        return table
     if numbered and len(cells):
         # DuckDB passes over titles and blank lines without saying where they were.
         delimiter = _query(path, f"SELECT Delimiter FROM sniff_csv({options})").iat[0, 0]
@@ -127,31 +129,38 @@ def _delimited(path: Path, required: Sequence[str], numbered: bool) -> pd.DataFr
         if len(numbers) >= len(cells):
             cells.index = numbers[-len(cells) :]
     table = _below_header(path, cells, required)
-    if not _holds(table.columns, required):
-        _refuse_ragged(path, required)
+    if not _holds(table.columns, required) and (uneven := _uneven(path, required)) is not None:
+        return uneven
     return table
 
 
-def _records(path: Path, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _records(path: Path, delimiter: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(MAX_CELL_BYTES)
     with _open(path) as file:
-        yield from enumerate(csv.reader(file, delimiter=delimiter), 1)
+        yield from enumerate(csv.reader(file, delimiter=delimiter, strict=strict), 1)
 
 
-def _refuse_ragged(path: Path, required: Sequence[str]) -> None:
-    """DuckDB reads a ragged file as one column without complaint, so name the rows that are to blame."""
-    for delimiter in ",;\t|":
-        records = _records(path, delimiter)
-        header = next((record for _, record in islice(records, HEADER_WITHIN_ROWS) if _holds(record, required)), None)
-        if (
-            required
-            and header
-            and (rows := [number for number, record in records if record and len(record) != len(header)])
-        ):
+def _uneven(path: Path, required: Sequence[str]) -> pd.DataFrame | None:
+    """A file whose lines differ in shape, which DuckDB refuses or takes for one column. None if it has no header.
+
+    Rows of spaces and mixed line endings are harmless; rows with too few or too many cells are named and refused.
+    """
+    for delimiter in ",;\t|" if required else "":
+        top = islice(_records(path, delimiter), HEADER_WITHIN_ROWS)
+        if not (header := next(((number, record) for number, record in top if _holds(record, required)), None)):
+            continue
+        start, width = header[0], len(header[1])
+        filled = (item for item in _records(path, delimiter) if item[0] >= start and "".join(item[1]).strip())
+        rows = dict(islice(filled, MAX_ROWS + 1))
+        if ragged := [number for number, record in rows.items() if len(record) != width]:
             raise UserError(
-                f"{path}, {spans(rows)}: there are not {len(header)} cells, as in the header. Look for a missing cell, "
+                f"{path}, {spans(ragged)}: there are not {width} cells, as in the header. Look for a missing cell, "
                 f"an open quote, or a {delimiter!r} in a cell that is not in double quotes."
             )
+        # A quote left open in the last column swallows the rows below it and leaves the count of cells as it was.
+        deque(_records(path, delimiter, strict=True), maxlen=0)
+        return _below_header(path, _cells(path, pd.DataFrame(rows.values())).set_axis(list(rows)), required)
+    return None
 
 
 def _open(path: Path) -> TextIO:

@@ -36,6 +36,7 @@ RUNS = {
     "within-class": "distill --gamma 0",
     "context-swap": "distill --context-swap",
     "suspect-swap": "distill --suspect-swap",
+    "plus-no-context": "distill --plus --no-context-swap",
     "swap-no-teacher": "distill --context-swap --soft-labels {work}/labels.csv",
     "shuffled-teacher": "distill --plus --soft-labels {work}/shuffled.csv",
 }
@@ -57,7 +58,9 @@ SETTINGS = {
     "none": Setting("l2 tipmi tipmi-plus", correlation=0.5),
     "no-overlap": Setting("l2 tipmi tipmi-plus", correlation=1.0, datasets=("digits",)),
     "one": Setting("l2 gdro dfr tipmi-plus", shortcuts=slice(1)),
-    "ablation": Setting("within-class context-swap suspect-swap swap-no-teacher shuffled-teacher", datasets=WITH_MASKS),
+    "ablation": Setting(
+        "within-class context-swap suspect-swap plus-no-context swap-no-teacher shuffled-teacher", datasets=WITH_MASKS
+    ),
     # A real shortcut on the object would reach a teacher that saw the object, so this one sees the silhouette.
     "on-object": Setting(
         "l2 tipmi context-swap tipmi-plus",

@@ -10,7 +10,7 @@ from tipmi_cli.data.prepare import prepare
 from tipmi_cli.data.values import Images
 from tipmi_cli.methods.plus.calibration import calibrate
 from tipmi_cli.methods.plus.context import context_swap
-from tipmi_cli.methods.plus.patches import patch_swap
+from tipmi_cli.methods.plus.patches import are_scattered, patch_swap
 from tipmi_cli.methods.plus.suspects import find_suspects
 from tipmi_cli.methods.plus.tones import matched
 from tipmi_cli.methods.plus.words import swap_words
@@ -65,6 +65,13 @@ def test_a_patch_swap_hands_each_image_its_donors_marks():
     swapped = patch_swap(regions)(images, torch.arange(8))
     assert torch.equal(swapped[:, :, :6], images.roll(-1, 0)[:, :, :6])
     assert torch.equal(swapped[:, :, 6:], images[:, :, 6:])
+
+
+def test_patches_are_traded_only_if_that_leaves_most_of_the_image():
+    fixed, wandering = np.zeros((2, 400, 24, 24), bool)
+    for row, (top, left) in enumerate(np.random.default_rng(0).integers(16, size=(400, 2))):
+        fixed[row, :8, :8] = wandering[row, top : top + 8, left : left + 8] = True
+    assert (are_scattered(fixed), are_scattered(wandering)) == (False, True)
 
 
 def test_a_tone_swap_gives_the_object_its_donors_levels_in_its_own_order():
@@ -127,6 +134,14 @@ def test_plus_frees_a_student_from_a_shortcut_column(tipmi, work):
     summary = pd.read_csv(work / "evaluation/summary.csv").set_index("run")
     assert summary["auroc_worst"]["tipmi-plus"] > summary["auroc_worst"]["tipmi"] + 0.05
     assert summary["parameters"].nunique() == 1
+
+
+def test_plus_does_not_trade_a_background_patch_by_patch(tipmi, work):
+    tipmi("prepare", "digits")
+    tipmi("teach", "--folds", 2, "--epochs", 3)
+    tipmi("distill", "--plus", "--no-context-swap", "--epochs", 1)
+    assert remedies(work)["diffuse_suspect"]
+    assert not any("patches" in swapped for swapped in remedies(work)["swapped"])
 
 
 def test_a_remedy_named_alone_brings_no_other(tipmi, work):

@@ -25,6 +25,8 @@ REACH = 2
 LARGEST_PATCH = 0.2
 """A suspect that covers more of the images where it appears is diffuse: trading it would take the content along."""
 DECOYS = 3
+MOST_TRADED = 0.25
+"""A swap that replaces more of an image takes the content too, and what it leaves of the shortcut is all there is."""
 
 
 class Scout(ImageBody):
@@ -84,13 +86,22 @@ def scout_images(images: Images, data: TrainingData, trainer: Trainer, logits: n
     return Findings(scout.map(training, trainer.compute, lambda batch: covered(batch)[:, chosen].amax(1) > 0).numpy())
 
 
-def patch_swap(regions: np.ndarray) -> Swap:
+def traded_places(regions: Tensor) -> Tensor:
     """Both images' suspect places come from the donor. So do some others', or a seam would tell what was there."""
+    return torch.stack([regions.roll(shift, 0) for shift in (0, -1, *range(1, DECOYS + 1))]).any(0)
+
+
+def are_scattered(regions: np.ndarray) -> bool:
+    """Whether the patches are too many, or in too many places, to be traded between rows that meet at random."""
+    shuffled = torch.tensor(np.random.default_rng(0).permutation(regions))
+    return bool(traded_places(shuffled).numpy().mean() > MOST_TRADED)
+
+
+def patch_swap(regions: np.ndarray) -> Swap:
     store = Store(regions)
 
     def swap(images: Tensor, rows: Tensor) -> Tensor:
-        own = store.take(rows, images.device)
-        traded = torch.stack([own.roll(shift, 0) for shift in (0, -1, *range(1, DECOYS + 1))]).any(0)
+        traded = traded_places(store.take(rows, images.device))
         return torch.where(interpolate(traded[:, None].float(), images.shape[-2:]) > 0, images.roll(-1, 0), images)
 
     return swap

@@ -11,7 +11,7 @@ from tipmi_cli.errors import UserError, some
 from tipmi_cli.methods.method import Method, RunOptions, Trained
 from tipmi_cli.methods.plus.calibration import calibrate
 from tipmi_cli.methods.plus.context import context_swap
-from tipmi_cli.methods.plus.patches import patch_swap, scout_images
+from tipmi_cli.methods.plus.patches import are_scattered, patch_swap, scout_images
 from tipmi_cli.methods.plus.suspects import confirmed_suspects
 from tipmi_cli.methods.plus.tones import suspect_tones
 from tipmi_cli.methods.plus.within_class import Swap, WithinClass
@@ -22,8 +22,8 @@ from tipmi_cli.models.tabular import Scaler
 from tipmi_cli.progress import say
 from tipmi_cli.training.trainer import Trainer
 
-GAMMA_DIFFUSE = 0.0
-"""Between-class error is real signal too, so it is given up only to a shortcut that no swap can move."""
+GAMMA_DIFFUSE = 0.1
+"""Between-class error is real signal too, so most of it is given up only to a shortcut that no swap can move."""
 GAMMA_SWAPPED = 5.0
 """Once the suspects are swapped it is the safest signal there is, and less noisy than the teacher within a class."""
 TEXT_VERSIONS = 4
@@ -95,10 +95,11 @@ def _find_suspects(
             values = tones.levelled
         # A context swap takes care of the surroundings, so the scout then looks at the objects alone.
         found = scout_images(values if masks is None else masked(values, masks, GREY), data, trainer, logits)
-        if patches and found.regions is not None:
+        diffuse = found.diffuse
+        if patches and found.regions is not None and not (diffuse := are_scattered(found.regions)):
             share = found.regions.any(axis=(1, 2)).mean()
             swaps[f"suspect patches in {share:.0%} of the images"] = patch_swap(found.regions)
-        return Suspects(tuple(swaps), tuple(swaps.values()), diffuse=found.diffuse)
+        return Suspects(tuple(swaps), tuple(swaps.values()), diffuse=diffuse)
     if isinstance(values, Numbers):
         scaler = Scaler(values.array.shape[1]).fit(values.array[data.train])
         columns = confirmed_suspects(scaler(torch.tensor(values.array)).double().numpy(), data, logits)

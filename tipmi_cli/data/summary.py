@@ -18,7 +18,7 @@ def describe_dataset(dataset: Dataset) -> Iterator[str]:
         by_class = some((f"{dataset.classes[label]}: {count:,}" for label, count in counts.items()), 10)
         yield f"  {split:<5} {counts.sum():>7,}  ({by_class})"
     sizes = rows["group"].value_counts()
-    yield f"{len(sizes):,} groups, counting identical inputs as one; the largest has {sizes.iloc[0]:,} rows."
+    yield f"{len(sizes):,} groups, counting identical inputs as one; the largest is of size {sizes.iloc[0]:,}."
     train = rows[rows["split"] == "train"]
     if dataset.mediator and (lacking := int((~train["has_mediator"]).sum())):
         yield f"{lacking:,} training rows have no mediator: only the baselines will use them."

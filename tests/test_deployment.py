@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from oai_files import cohort, write_images, write_tables
 from own_data import COLUMNS, write_study
 from PIL import Image
@@ -32,6 +33,7 @@ def write_bert(folder, texts):
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(set(" ".join(texts).replace(",", " ,").split()))]
     BertTokenizer({word: at for at, word in enumerate(words)}).save_pretrained(folder)
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    torch.manual_seed(0)
     BertModel(BertConfig(vocab_size=len(words), initializer_range=0.5, **sizes)).save_pretrained(folder)
 
 

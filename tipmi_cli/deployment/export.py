@@ -1,6 +1,7 @@
 """`export`: a run as one ONNX file that carries its labels, threshold, preprocessing and tokenizer."""
 
 import importlib.util
+import io
 import json
 import logging
 import warnings
@@ -22,6 +23,7 @@ from tipmi_cli.models.compute import Compute
 from tipmi_cli.progress import say
 
 OPSET = 18
+OUTPUTS = ["probabilities", "logits"]
 MAX_WEIGHT_BYTES = 2**31 - 2**25
 """One ONNX file is one protobuf message."""
 TRACED_BATCH = 2
@@ -69,33 +71,38 @@ def export(path: Path, out: Path) -> None:
 
 def _traced(classifier: Classifier, interface: Interface) -> Any:
     _, example = interface.probe(TRACED_BATCH)
-    axes = {axis: torch.export.Dim(name) for axis, name in enumerate(interface.free_axes)}
     # The exporter reports at length on its own internals; `_verify` is what tells whether it succeeded.
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
-            program = torch.onnx.export(
-                Exported(classifier, interface).eval(),
-                ([torch.from_numpy(array) for array in example.values()],),
-                input_names=list(example),
-                output_names=["probabilities", "logits"],
-                dynamic_shapes=([axes] * len(example),),
-                opset_version=OPSET,
-                dynamo=True,
-                verbose=False,
-            )
+            model = _exported(Exported(classifier, interface).eval(), example, dict(enumerate(interface.free_axes)))
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise Failure(f"PyTorch cannot export this architecture ({cause}). Use `tipmi predict`.") from error
     finally:
         logging.disable(logging.NOTSET)
-    assert program is not None
-    model = program.model_proto
     # Each node records the stack trace that made it, with this machine's paths.
     for node in model.graph.node:
         node.ClearField("metadata_props")
     model.graph.ClearField("metadata_props")
     return model
+
+
+def _exported(module: Exported, example: dict[str, np.ndarray], axes: dict[int, str]) -> Any:
+    import onnx
+
+    inputs = ([torch.from_numpy(array) for array in example.values()],)
+    common: dict[str, Any] = {"input_names": list(example), "output_names": OUTPUTS, "opset_version": OPSET}
+    if torch.__version__ < "2.7":
+        # Its graph exporter fails on batch normalisation and on a free number of tokens; its tracer does not.
+        file: Any = io.BytesIO()
+        free = dict.fromkeys(example, axes) | {name: {0: axes[0]} for name in OUTPUTS}
+        torch.onnx.export(module, inputs, file, dynamic_axes=free, dynamo=False, **common)
+        return onnx.load_from_string(file.getvalue())
+    shapes = [{axis: torch.export.Dim(name) for axis, name in axes.items()}] * len(example)
+    program = torch.onnx.export(module, inputs, dynamic_shapes=(shapes,), dynamo=True, verbose=False, **common)
+    assert program is not None
+    return program.model_proto
 
 
 def _metadata(run: Run, interface: Interface) -> dict[str, str]:

@@ -93,8 +93,8 @@ def _exported(module: Exported, example: dict[str, np.ndarray], axes: dict[int, 
 
     inputs = ([torch.from_numpy(array) for array in example.values()],)
     common: dict[str, Any] = {"input_names": list(example), "output_names": OUTPUTS, "opset_version": OPSET}
-    if torch.__version__ < "2.7":
-        # Its graph exporter fails on batch normalisation and on a free number of tokens; its tracer does not.
+    if torch.__version__ < "2.8":
+        # The graph exporter fails there on batch normalisation or on a free number of tokens; the tracer does not.
         file: Any = io.BytesIO()
         free = dict.fromkeys(example, axes) | {name: {0: axes[0]} for name in OUTPUTS}
         torch.onnx.export(module, inputs, file, dynamic_axes=free, dynamo=False, **common)

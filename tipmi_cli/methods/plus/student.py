@@ -89,17 +89,7 @@ def _find_suspects(
 ) -> Suspects:
     values = data.inputs
     if isinstance(values, Images):
-        swaps: dict[str, Swap] = {}
-        if tones := suspect_tones(values, masks, data, logits, trainer.compute.device):
-            swaps[f"the tones ({', '.join(tones.names)})"] = tones.swap
-            values = tones.levelled
-        # A context swap takes care of the surroundings, so the scout then looks at the objects alone.
-        found = scout_images(values if masks is None else masked(values, masks, GREY), data, trainer, logits)
-        diffuse = found.diffuse
-        if patches and found.regions is not None and not (diffuse := are_scattered(found.regions)):
-            share = found.regions.any(axis=(1, 2)).mean()
-            swaps[f"suspect patches in {share:.0%} of the images"] = patch_swap(found.regions)
-        return Suspects(tuple(swaps), tuple(swaps.values()), diffuse=diffuse)
+        return _image_suspects(values, data, trainer, logits, masks, patches)
     if isinstance(values, Numbers):
         scaler = Scaler(values.array.shape[1]).fit(values.array[data.train])
         columns = confirmed_suspects(scaler(torch.tensor(values.array)).double().numpy(), data, logits)
@@ -114,6 +104,24 @@ def _find_suspects(
     training, validation = values.subset(data.train).texts, values.subset(data.val).texts
     texts = [text for _ in range(versions) for text in (*swap_words(training, words, random), *validation)]
     return Suspects((f"the words {some(words, 12)}",), values=Texts(texts))
+
+
+def _image_suspects(
+    images: Images, data: TrainingData, trainer: Trainer, logits: np.ndarray, masks: Images | None, patches: bool
+) -> Suspects:
+    swaps: dict[str, Swap] = {}
+    if tones := suspect_tones(images, masks, data, logits, trainer.compute.device):
+        swaps[f"the tones ({', '.join(tones.names)})"] = tones.swap
+        images = tones.levelled
+    # A context swap takes care of the surroundings, so the scout then looks at the objects alone.
+    found = scout_images(images if masks is None else masked(images, masks, GREY), data, trainer, logits)
+    diffuse = found.diffuse
+    if patches and found.regions is not None:
+        diffuse = are_scattered(found.regions)
+        if not diffuse:
+            share = found.regions.any(axis=(1, 2)).mean()
+            swaps[f"suspect patches in {share:.0%} of the images"] = patch_swap(found.regions)
+    return Suspects(tuple(swaps), tuple(swaps.values()), diffuse=diffuse)
 
 
 def plus_method(has_masks: bool) -> Method:

@@ -1,7 +1,8 @@
 """Suspect swap for the tone of a whole image or object, which is what often tells scanners and sites apart."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from itertools import compress
 
 import numpy as np
@@ -63,22 +64,24 @@ def suspect_tones(
     def under(batch: Tensor, rows: Tensor) -> Tensor:
         return torch.full_like(batch[:, :1], 255) if masks is None else masks.load(rows, batch.device)
 
-    tones, total = [], torch.zeros(1, device=device)
-    batches = torch.arange(len(images)).split(MEASURING_BATCH)
-    for rows in track(batches, "Measuring tones", len(batches)):
-        batch = images.load(rows, device)
-        weights = under(batch, rows)
-        tones.append(measure(batch, weights))
-        total = total + histograms(batch, weights).sum(0)
-    suspects = confirmed_suspects(torch.cat(tones).cpu().double().numpy(), data, logits)
+    def over_batches(step: Callable[[Tensor, Tensor], Tensor], title: str) -> Iterator[Tensor]:
+        batches = torch.arange(len(images)).split(MEASURING_BATCH)
+        for rows in track(batches, title, len(batches)):
+            batch = images.load(rows, device)
+            yield step(batch, under(batch, rows))
+
+    tones = torch.cat(list(over_batches(measure, "Measuring tones")))
+    suspects = confirmed_suspects(tones.cpu().double().numpy(), data, logits)
     if not suspects.any():
         return None
+    totals = [shares.sum(0) for shares in over_batches(histograms, "Averaging tones")]
+    mean = reduce(torch.add, totals) / len(images)
 
     def swap(batch: Tensor, rows: Tensor) -> Tensor:
         return matched(batch, under(batch, rows), lambda own: own.roll(1, 0))
 
     def levelled(rows: Tensor, on: torch.device) -> Tensor:
         batch = images.load(rows, on)
-        return matched(batch, under(batch, rows), (total.to(on) / len(images)).expand_as)
+        return matched(batch, under(batch, rows), mean.to(on).expand_as)
 
     return SuspectTones(list(compress(TONES, suspects)), swap, Images(len(images), images.size, levelled))

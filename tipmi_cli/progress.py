@@ -4,9 +4,6 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 LOG_EVERY_SECONDS = 30
 
@@ -21,7 +18,7 @@ def say(message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
-def track(items: Iterable[Item], label: str, total: int) -> Iterator[Item]:
+def track[Item](items: Iterable[Item], label: str, total: int) -> Iterator[Item]:
     """Yield `items`, showing how many of `total` are done."""
     if sys.stderr.isatty() and is_lead():
         from rich import console, markup, progress

@@ -73,7 +73,7 @@ class Artifact:
             self._discard_scratch()
         return read_manifest(self.path, self.kind)
 
-    def kept_in(self, shared: Path) -> "Artifact":
+    def kept_in(self, shared: Path) -> Artifact:
         """The same artifact at its address in a folder that several workspaces share."""
         return replace(self, path=shared / f"{self.kind}s" / self.fingerprint)
 

@@ -31,7 +31,7 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
 
     keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters.values()]
     wrapper.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in keywords}
+    wrapper.__annotate__ = lambda _: {parameter.name: parameter.annotation for parameter in keywords}  # type: ignore[attr-defined]
     return wrapper
 
 

@@ -21,7 +21,7 @@ class Place(StrEnum):
 Only = Annotated[str, Option(metavar="NAME[,NAME]", help="Take only these of the file's sources, settings or methods.")]
 
 
-def program() -> "CommandLine":
+def program() -> CommandLine:
     from tipmi_cli.commands.app import app, run
     from tipmi_cli.studies.command_line import CommandLine
 

@@ -42,7 +42,7 @@ class TrainingFlags:
     work: Work = DEFAULT_WORK
     force: Force = False
 
-    def request(self, **options: Any) -> "Request":
+    def request(self, **options: Any) -> Request:
         """`options` are the command's own, which a file may give as well."""
         from tipmi_cli.methods.request import Request
 

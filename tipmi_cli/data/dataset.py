@@ -69,7 +69,7 @@ class Dataset:
         """The positions of a split's rows; of the test rows, only those that are scored."""
         return np.flatnonzero((self.rows["split"] == split) & (self.rows["scored"] | (split != "test")))
 
-    def inputs(self, positions: np.ndarray, setting: Mapping[str, int | np.ndarray] | None = None) -> "Values":
+    def inputs(self, positions: np.ndarray, setting: Mapping[str, int | np.ndarray] | None = None) -> Values:
         """The inputs with their shortcuts painted as drawn, or as `setting` says, such as {"v1": 0}."""
         from tipmi_cli.data.values import Texts
 
@@ -85,7 +85,7 @@ class Dataset:
             clean = Texts([paint_text(name, text, value) for text, value in zip(clean.texts, drawn, strict=True)])
         return clean
 
-    def mediators(self, positions: np.ndarray, view: View = "object") -> "Values":
+    def mediators(self, positions: np.ndarray, view: View = "object") -> Values:
         """A mask of an image is shown as the object on black or as the bare silhouette."""
         from tipmi_cli.data.values import Images, Numbers, masked
 
@@ -115,12 +115,12 @@ class Dataset:
         return fingerprint([part.iloc[positions].tolist() for part in parts])
 
     @cached_property
-    def _painter(self) -> "Painter":
+    def _painter(self) -> Painter:
         from tipmi_cli.data.image_shortcuts import Painter
 
         return Painter(self.source)
 
-    def _stored(self, role: str, kind: str, positions: np.ndarray) -> "Values":
+    def _stored(self, role: str, kind: str, positions: np.ndarray) -> Values:
         from tipmi_cli.data.values import Numbers, Texts
 
         examples = self.rows["example"].to_numpy()[positions]

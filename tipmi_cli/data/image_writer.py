@@ -19,7 +19,7 @@ class ImageWriter:
         self._file.write(image.astype(np.uint8, casting="no", copy=False).reshape(self.shape).tobytes())
         self.count += 1
 
-    def __enter__(self) -> "ImageWriter":
+    def __enter__(self) -> ImageWriter:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -39,7 +39,7 @@ class Images:
     """From positions [B] on the CPU to uint8 [B, 1 or 3, size, size] on the device, channels last in memory."""
 
     @staticmethod
-    def of(array: np.ndarray) -> "Images":
+    def of(array: np.ndarray) -> Images:
         """From uint8 [N, size, size, channels]."""
         store = Store(array)
         return Images(len(array), array.shape[1], lambda rows, device: store.take(rows, device).permute(0, 3, 1, 2))
@@ -47,7 +47,7 @@ class Images:
     def __len__(self) -> int:
         return self.count
 
-    def subset(self, rows: np.ndarray) -> "Images":
+    def subset(self, rows: np.ndarray) -> Images:
         chosen = torch.tensor(rows)
         return Images(len(rows), self.size, lambda positions, device: self.load(chosen[positions], device))
 
@@ -60,7 +60,7 @@ class Texts:
     def __len__(self) -> int:
         return len(self.texts)
 
-    def subset(self, rows: np.ndarray) -> "Texts":
+    def subset(self, rows: np.ndarray) -> Texts:
         return Texts([self.texts[row] for row in rows])
 
 
@@ -73,7 +73,7 @@ class Numbers:
     def __len__(self) -> int:
         return len(self.array)
 
-    def subset(self, rows: np.ndarray) -> "Numbers":
+    def subset(self, rows: np.ndarray) -> Numbers:
         return Numbers(self.array[rows])
 
 

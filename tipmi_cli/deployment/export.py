@@ -1,7 +1,6 @@
 """`export`: a run as one ONNX file that carries its labels, threshold, preprocessing and tokenizer."""
 
 import importlib.util
-import io
 import json
 import logging
 import warnings
@@ -89,18 +88,16 @@ def _traced(classifier: Classifier, interface: Interface) -> Any:
 
 
 def _exported(module: Exported, example: dict[str, np.ndarray], axes: dict[int, str]) -> Any:
-    import onnx
-
-    inputs = ([torch.from_numpy(array) for array in example.values()],)
-    common: dict[str, Any] = {"input_names": list(example), "output_names": OUTPUTS, "opset_version": OPSET}
-    if torch.__version__ < "2.8":
-        # The graph exporter fails there on batch normalisation or on a free number of tokens; the tracer does not.
-        file: Any = io.BytesIO()
-        free = dict.fromkeys(example, axes) | {name: {0: axes[0]} for name in OUTPUTS}
-        torch.onnx.export(module, inputs, file, dynamic_axes=free, dynamo=False, **common)
-        return onnx.load_from_string(file.getvalue())
     shapes = [{axis: torch.export.Dim(name) for axis, name in axes.items()}] * len(example)
-    program = torch.onnx.export(module, inputs, dynamic_shapes=(shapes,), dynamo=True, verbose=False, **common)
+    program = torch.onnx.export(
+        module,
+        ([torch.from_numpy(array) for array in example.values()],),
+        input_names=list(example),
+        output_names=OUTPUTS,
+        opset_version=OPSET,
+        dynamic_shapes=(shapes,),
+        verbose=False,
+    )
     assert program is not None
     return program.model_proto
 

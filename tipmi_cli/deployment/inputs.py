@@ -12,7 +12,7 @@ from tipmi_cli.errors import UserError, some
 from tipmi_cli.progress import say
 from tipmi_cli.sources.dicom import is_dicom
 from tipmi_cli.sources.food.text import clean_review
-from tipmi_cli.sources.images import files_in, images_in, read_image
+from tipmi_cli.sources.images import files_in, image_reader, images_in
 from tipmi_cli.sources.kinds import read_text
 from tipmi_cli.sources.koa.films import read_knees
 from tipmi_cli.sources.koa.series import FilmFile
@@ -48,7 +48,7 @@ def decoder(described: dict[str, Any]) -> Callable[[Any], dict[str, Any]]:
         return {"": content}
 
     decoders: dict[str, Callable[[Any], dict[str, Any]]] = {
-        "image": lambda path: {"": read_image(path, preprocessing["size"])},
+        "image": lambda path: {"": image_reader(preprocessing)(path)},
         "knee-film": lambda path: read_knees(path, preprocessing["size"]),
         "text": text,
         "review": text,

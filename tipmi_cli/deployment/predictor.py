@@ -37,7 +37,7 @@ def open_run(path: Path) -> runs.Run:
     return run
 
 
-def load_run(path: str | os.PathLike[str], device: str = "auto", precision: str = "auto") -> "Predictor":
+def load_run(path: str | os.PathLike[str], device: str = "auto", precision: str = "auto") -> Predictor:
     """Open a run's folder, such as `tipmi-work/runs/tipmi`. Nothing else is needed, and nothing is downloaded."""
     return Predictor(open_run(Path(path)), choose_compute(device, precision))
 

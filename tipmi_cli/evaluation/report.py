@@ -140,7 +140,9 @@ def sample_section(dataset: Dataset, wanted: bool | None, title: str = "Sample i
         ", ".join([dataset.classes[row["label"]], *(f"{s.name} {s.values[row[v]]}" for v, s in dataset.slots.items())])
         for _, row in rows.iterrows()
     ]
-    return Section(title, "Training inputs as models see them.", samples=list(map(Sample, captions, contents)))
+    return Section(
+        title, "Training inputs as models see them.", samples=list(map(Sample, captions, contents, strict=True))
+    )
 
 
 def _png(pixels: np.ndarray) -> bytes:

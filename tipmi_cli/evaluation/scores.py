@@ -52,7 +52,7 @@ class Scorer:
                 run.probabilities(self.dataset.inputs(self.test, setting), self.compute)
                 for setting in track(settings, f"Scoring {entry.name}", len(settings))
             ]
-            if not np.isfinite(probabilities).all():
+            if not np.isfinite(np.stack(probabilities)).all():
                 raise Failure(f"The run {entry.name} gives scores that are not finite. Try --precision fp32.")
             with replacing(path) as draft:
                 np.savez(draft, probabilities=probabilities, **self._teacher(entry))

@@ -26,7 +26,7 @@ LATEX_WORDS = {
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
     """Three decimals, whole counts, and nothing where a figure is undefined."""
-    rows = [list(map(_cell, row, table.columns)) for row in table.itertuples(index=False)]
+    rows = [list(map(_cell, row, table.columns, strict=False)) for row in table.itertuples(index=False)]
     return pd.DataFrame(rows, columns=table.columns, dtype=object)
 
 

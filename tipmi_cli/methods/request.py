@@ -13,7 +13,7 @@ from tipmi_cli.models.compute import Compute
 from tipmi_cli.models.hub import model_identity
 from tipmi_cli.training import distributed
 from tipmi_cli.training.compute import choose_compute
-from tipmi_cli.training.settings import Options, Parsed, Settings, Task, parse, recipe_values
+from tipmi_cli.training.settings import Options, Settings, Task, parse, recipe_values
 
 PLACEMENT = ("name", "device")
 """Given like settings, but no part of an artifact's identity."""
@@ -27,7 +27,7 @@ class Request:
     force: bool = False
 
     @staticmethod
-    def of(work: Path, config: Path | None, flags: dict[str, Any], force: bool) -> "Request":
+    def of(work: Path, config: Path | None, flags: dict[str, Any], force: bool) -> Request:
         given: dict[str, Any] = {}
         for key, value in (read_yaml(config) if config else {}).items():
             name = key.strip().lower().lstrip("-").replace("-", "_")
@@ -36,7 +36,7 @@ class Request:
             given[name] = value
         return Request(work, given | {name: value for name, value in flags.items() if value is not None}, force)
 
-    def without(self, names: Collection[str]) -> "Request":
+    def without(self, names: Collection[str]) -> Request:
         return replace(self, given={name: value for name, value in self.given.items() if name not in names})
 
     @property
@@ -54,7 +54,7 @@ class Request:
         distributed.join(compute.device)
         return compute
 
-    def options(self, kind: type[Parsed], command: str) -> Parsed:
+    def options[Parsed: Options](self, kind: type[Parsed], command: str) -> Parsed:
         """Everything that is not a common setting, so that a name which nothing takes is refused here."""
         own = {name: value for name, value in self.given.items() if name not in (*Settings.model_fields, *PLACEMENT)}
         return parse(kind, own, command)

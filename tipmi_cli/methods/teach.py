@@ -91,7 +91,7 @@ def teach(request: Request) -> None:
             logits = network.map(dataset.mediators(labelled, view), trainer.compute).numpy()
             table = pd.DataFrame(logits, columns=folds.logit_columns(dataset.classes))
             table.insert(0, "id", dataset.rows["id"].to_numpy()[labelled])
-            table.insert(1, "fold", np.repeat([fold, folds.VALIDATION_FOLD], [held_out.sum(), len(val)]))
+            table.insert(1, "fold", np.repeat([fold, folds.VALIDATION_FOLD], [int(held_out.sum()), len(val)]))
             table.to_parquet(draft / folds.LOGITS_FILE)
             return {"teacher": teacher, "train_rows": len(own), "parameters": network.parameter_count}
 

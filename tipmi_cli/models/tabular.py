@@ -25,7 +25,7 @@ class Scaler(nn.Module):
         self.register_buffer("mean", torch.zeros(columns))
         self.register_buffer("scale", torch.ones(columns))
 
-    def fit(self, array: np.ndarray) -> "Scaler":
+    def fit(self, array: np.ndarray) -> Scaler:
         values = torch.tensor(array, dtype=torch.float64)
         mean = values.nanmean(0)
         deviation = (values - mean).square().nanmean(0).sqrt()

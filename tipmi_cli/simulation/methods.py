@@ -1,7 +1,6 @@
 """L2, TIPMI and MBM as kernel ridge regressions."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from tipmi_cli.simulation.generator import Sample
 from tipmi_cli.simulation.ridge import Ridge, fold_slices
 
 METHODS = ("l2", "tipmi", "mbm")
-Learner: TypeAlias = Callable[[np.ndarray], Ridge]
+type Learner = Callable[[np.ndarray], Ridge]
 """From inputs to something that can `fit` targets to them."""
 
 

@@ -17,7 +17,7 @@ from tipmi_cli.sources.labels import code_labels, given_splits, held_out_splits,
 from tipmi_cli.sources.numbers import describe_numbers, is_gap, read_numbers
 from tipmi_cli.sources.paths import locate
 from tipmi_cli.sources.pictures import PictureColumn, Pictures
-from tipmi_cli.sources.problems import Problems, spans
+from tipmi_cli.sources.problems import Problems
 from tipmi_cli.sources.tables import find_column, read_numbered_table
 
 DEFAULT_SIZE = 224
@@ -42,7 +42,7 @@ class Columns:
         single = (self.label, self.id, self.group, self.split, self.hold_out)
         return [*self.input, *self.mediator, *self.shortcut_column, *(name for name in single if name is not None)]
 
-    def spelled_as_in(self, table: pd.DataFrame) -> "Columns":
+    def spelled_as_in(self, table: pd.DataFrame) -> Columns:
         def spell(given: Any) -> Any:
             return find_column(table, given) if isinstance(given, str) else [find_column(table, it) for it in given]
 
@@ -77,7 +77,7 @@ def custom_source(
     modalities, picture_columns = {}, []
     for role, kind in kinds.items():
         names = getattr(columns, role)
-        modalities[role], present = _modality(table, names, kind, size, problems)
+        modalities[role], present = _modality(table, names, kind, problems)
         if kind in ("image", "mask"):
             files = iter(locate(table[names[0]][present], path.parent))
             picture_columns.append(PictureColumn(role, kind == "mask", [next(files) if it else None for it in present]))
@@ -97,15 +97,15 @@ def custom_source(
         problems.refuse()
 
     def decode(folder: Path, _scratch: Path) -> Examples:
-        empty = pictures.store(folder, problems)
-        problems.refuse()
-        if empty:
-            if len(empty) == examples.table["has_mediator"].sum():
-                remedy = "Check --mask-values against the values in the files" if mask_values else "Check the files"
-                raise UserError(f"Every mask in {columns.mediator[0]!r} is empty. {remedy}.")
-            say(f"{len(empty):,} masks are empty, and are taken to mean that there is no object: {spans(empty)[:200]}")
+        stored = pictures.store(folder, problems)
+        read = {
+            role: replace(it, preprocessing=stored.preprocessing.get(role, it.preprocessing))
+            for role, it in modalities.items()
+        }
         values = store_backgrounds(found, folder, pictures.size) if found else []
-        return replace(examples, backgrounds=values, notes={"empty_masks": len(empty)} if empty else {})
+        return replace(
+            examples, input=read["input"], mediator=read.get("mediator"), backgrounds=values, notes=stored.notes
+        )
 
     settings = {
         **asdict(columns),
@@ -173,9 +173,7 @@ def _rows(
     return rows, classes
 
 
-def _modality(
-    table: pd.DataFrame, names: Sequence[str], kind: Kind, size: int, problems: Problems
-) -> tuple[Modality, np.ndarray]:
+def _modality(table: pd.DataFrame, names: Sequence[str], kind: Kind, problems: Problems) -> tuple[Modality, np.ndarray]:
     """The input or the mediator, and which rows have one. Pixels wait until the dataset has to be built."""
     if kind == "text":
         texts = read_text(table, names)
@@ -184,7 +182,7 @@ def _modality(
         preprocessing = describe_numbers(table, names)
         values = read_numbers(table, preprocessing, problems)
         return Modality(kind, values, preprocessing), ~np.isnan(values).all(axis=1)
-    return Modality(kind, None, {"reader": kind, "size": size}), ~is_gap(table[names[0]]).to_numpy()
+    return Modality(kind), ~is_gap(table[names[0]]).to_numpy()
 
 
 def _spare(table: pd.DataFrame, columns: Columns) -> dict[str, Sequence[str]]:

@@ -52,7 +52,7 @@ def read_dicom(file: Path | BinaryIO) -> Film:
     dataset = _parse(file, name, header_only=False)
     try:
         return Film(_pixels(dataset, name), _spacing(dataset))
-    except (UserError, MemoryError):
+    except UserError, MemoryError:
         raise
     except Exception:  # pydicom raises many types, and their messages quote the header.
         raise _damaged(name) from None
@@ -71,7 +71,7 @@ def _damaged(name: str) -> UserError:
     return UserError(f"{name} is damaged, cut off or not a DICOM image. Export or download it again.")
 
 
-def _parse(file: Path | BinaryIO, name: str, header_only: bool) -> "Dataset":
+def _parse(file: Path | BinaryIO, name: str, header_only: bool) -> Dataset:
     import pydicom
 
     # pydicom quotes odd header values in warnings and logs. `catch_warnings` is not safe in threads.
@@ -89,7 +89,7 @@ def _parse(file: Path | BinaryIO, name: str, header_only: bool) -> "Dataset":
     return dataset
 
 
-def _pixels(dataset: "Dataset", name: str) -> np.ndarray:
+def _pixels(dataset: Dataset, name: str) -> np.ndarray:
     from pydicom.pixels import apply_color_lut, apply_modality_lut
 
     if int(dataset.get("NumberOfFrames") or 1) > 1:
@@ -119,7 +119,7 @@ def _pixels(dataset: "Dataset", name: str) -> np.ndarray:
     return to_bytes(np.arange(2**16, dtype=np.uint16).view(values.dtype))[values.view(np.uint16)]
 
 
-def _decode(dataset: "Dataset", name: str) -> np.ndarray:
+def _decode(dataset: Dataset, name: str) -> np.ndarray:
     from pydicom import pixels, uid
 
     syntax = dataset.file_meta.TransferSyntaxUID
@@ -139,11 +139,11 @@ def _decode(dataset: "Dataset", name: str) -> np.ndarray:
         raise
 
 
-def _spacing(dataset: "Dataset") -> tuple[float, float] | None:
+def _spacing(dataset: Dataset) -> tuple[float, float] | None:
     for tag in ("PixelSpacing", "ImagerPixelSpacing"):
         try:
             rows, columns = (float(value) for value in dataset.get(tag))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             continue
         if 0 < rows < math.inf and 0 < columns < math.inf:
             return rows, columns

@@ -4,10 +4,11 @@ Both are turned upright and stretched to the square, so nothing is cropped away 
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -48,6 +49,11 @@ class Picture(NamedTuple):
 def read_image(path: Path, size: int) -> np.ndarray:
     """uint8 [size, size, 3]. The format is told from the content, not from the name."""
     return image_picture(path, size).pixels
+
+
+def image_reader(preprocessing: dict[str, Any]) -> Callable[[Path], np.ndarray]:
+    """Reads files as a dataset's images were read."""
+    return partial(read_image, size=preprocessing["size"])
 
 
 def read_mask(path: Path, size: int, values: Sequence[int] | None = None) -> np.ndarray:
@@ -125,7 +131,7 @@ def _is_image(path: Path) -> bool:
             return True
     except Image.DecompressionBombError:
         return True
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return is_dicom(path)
 
 
@@ -170,7 +176,7 @@ def _visible(image: Image.Image) -> Image.Image:
 def _eight_bits(deep: np.ndarray) -> np.ndarray:
     """Scanners put 10, 12 or 14 bits in a 16-bit file: scale by the depth in use, where Pillow would clip."""
     pixels = np.nan_to_num(deep.astype(np.float32), copy=False, posinf=0, neginf=0)
-    pixels -= min(pixels.min(), 0)
+    pixels -= min(float(pixels.min()), 0)
     top = float(pixels.max())
     ranges = [1] * (deep.dtype.kind == "f") + [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
     pixels *= 255 / next((full for full in ranges if top <= full), top)

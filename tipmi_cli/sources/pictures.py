@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tipmi_cli.data.image_writer import ImageWriter
 from tipmi_cli.errors import UserError
 from tipmi_cli.parallel import in_threads
-from tipmi_cli.progress import track
+from tipmi_cli.progress import say, track
 from tipmi_cli.sources.images import Picture, image_picture, mask_picture
-from tipmi_cli.sources.problems import Problems, attempt
+from tipmi_cli.sources.problems import Problems, attempt, spans
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,13 @@ class PictureColumn:
     @property
     def channels(self) -> int:
         return 1 if self.is_mask else 3
+
+
+@dataclass(frozen=True)
+class Stored:
+    preprocessing: dict[str, dict[str, Any]]
+    """By role: what `image_reader` needs to read further files alike."""
+    notes: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -48,8 +56,8 @@ class Pictures:
         for _ in self._decoded(problems):
             pass
 
-    def store(self, folder: Path, problems: Problems) -> list[int]:
-        """Write the arrays and return the rows whose masks are empty."""
+    def store(self, folder: Path, problems: Problems) -> Stored:
+        """Write the arrays, or refuse every bad row."""
         needed = len(self.rows) * self.size**2 * sum(column.channels for column in self.columns)
         if needed > (free := shutil.disk_usage(folder).free):
             raise UserError(
@@ -67,7 +75,16 @@ class Pictures:
                     writer.append(picture.pixels if picture else np.zeros(writer.shape, np.uint8))
                     if column.is_mask and picture and not picture.pixels.any():
                         empty.append(row)
-        return empty
+        problems.refuse()
+        if empty:
+            if len(empty) == sum(path is not None for path in self.columns[-1].paths):
+                remedy = (
+                    "Check --mask-values against the values in the files" if self.mask_values else "Check the files"
+                )
+                raise UserError(f"Every mask in --mediator is empty. {remedy}.")
+            say(f"{len(empty):,} masks are empty, and are taken to mean that there is no object: {spans(empty)[:200]}")
+        readers = {it.role: {"reader": "mask" if it.is_mask else "image", "size": self.size} for it in self.columns}
+        return Stored(readers, {"empty_masks": len(empty)} if empty else {})
 
     def _decoded(self, problems: Problems) -> Iterator[tuple[int, list[Picture | None]]]:
         if not self.columns:

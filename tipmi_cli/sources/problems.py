@@ -3,17 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import groupby
-from typing import ParamSpec, TypeVar
 
 from tipmi_cli.errors import UserError
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 SPELLED_OUT = 30
 
 
-def attempt(read: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result | UserError:
+def attempt[**Arguments, Result](
+    read: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+) -> Result | UserError:
     """Return a refusal instead of raising it, so that the other files are still read."""
     try:
         return read(*args, **kwargs)

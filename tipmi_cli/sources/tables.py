@@ -174,7 +174,7 @@ def _json_lines(path: Path) -> pd.DataFrame:
         for number, line in enumerate(islice(file, MAX_ROWS + 1), 1):
             try:
                 record = json.loads(line.strip() or "{}", parse_int=str, parse_float=str)
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 record = None
             if not isinstance(record, dict):
                 raise UserError(f"{path}, line {number} is not a JSON object. JSON Lines has one on each line.")

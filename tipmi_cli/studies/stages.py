@@ -18,19 +18,19 @@ class Stage:
     """The command line, less `--work` and the runs to evaluate."""
     output: Path
     """An artifact's folder, or a file."""
-    needs: list["Stage"] = field(default_factory=list, repr=False)
+    needs: list[Stage] = field(default_factory=list, repr=False)
     """Stages that must have succeeded."""
-    after: list["Stage"] = field(default_factory=list, repr=False)
+    after: list[Stage] = field(default_factory=list, repr=False)
     """Stages that go first, whether or not they succeed."""
     others: list[Path] = field(default_factory=list)
     """Other artifacts that it writes."""
-    rivals: list["Stage"] = field(default_factory=list, repr=False)
+    rivals: list[Stage] = field(default_factory=list, repr=False)
     """For a run: the method's whole grid in this workspace, itself included."""
     rule: str = "auroc"
     """The validation figure that chooses among the rivals."""
     scoring: dict[str, str] = field(default_factory=dict)
     """The `device` and `precision` with which `evaluate` scores a run, if the study gives them."""
-    heirs: list["Stage"] = field(default_factory=list, repr=False)
+    heirs: list[Stage] = field(default_factory=list, repr=False)
     """Runs that may start from this one's weights."""
 
     @property
@@ -38,7 +38,7 @@ class Stage:
         return self.arguments[0]
 
     @property
-    def inputs(self) -> list["Stage"]:
+    def inputs(self) -> list[Stage]:
         return self.after if self.kind == "evaluate" else self.needs
 
     @property

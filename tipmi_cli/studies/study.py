@@ -28,7 +28,7 @@ class PlannedStudy:
     trials: list[Trial]
 
     @staticmethod
-    def of(file: Path, work: Path, program: CommandLine, only: list[str] | None = None) -> "PlannedStudy":
+    def of(file: Path, work: Path, program: CommandLine, only: list[str] | None = None) -> PlannedStudy:
         study, work = read_study(file, only), work.resolve()
         return PlannedStudy(file, work, program, study, plan(study, file, work, program))
 

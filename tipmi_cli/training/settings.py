@@ -1,7 +1,7 @@
 """Training settings and their two recipes. Flags beat the file, and the file beats the recipe."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -67,8 +67,6 @@ QUICK = {
     "numbers": Schedule(1e-3, 1e-5, 15_000, 5, 40),
 }
 
-Parsed = TypeVar("Parsed", bound=BaseModel)
-
 
 def default_model(recipe: str, task: Task) -> str:
     if task.kind != "image":
@@ -93,7 +91,7 @@ def recipe_values(recipe: str, task: Task, model: str | None = None) -> dict[str
     return values | ({"max_length": 512 if recipe == "paper" else 128} if task.kind == "text" else {})
 
 
-def parse(options: type[Parsed], values: dict[str, Any], command: str) -> Parsed:
+def parse[Parsed: BaseModel](options: type[Parsed], values: dict[str, Any], command: str) -> Parsed:
     try:
         return options.model_validate(values)
     except ValidationError as error:

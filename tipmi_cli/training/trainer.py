@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,8 +20,6 @@ from tipmi_cli.training.loop import Loop
 from tipmi_cli.training.objective import Objective
 from tipmi_cli.training.settings import Settings
 
-Built = TypeVar("Built", bound=Network)
-
 FINAL = "model"
 """The stage that trains the network which is kept."""
 
@@ -33,11 +31,11 @@ class Trainer:
     scratch: Path
     history: list[dict[str, Any]] = field(default_factory=list)
 
-    def using(self, **changes: Any) -> "Trainer":
+    def using(self, **changes: Any) -> Trainer:
         """For a stage with other settings; it writes to the same history."""
         return replace(self, settings=Settings.model_validate(self.settings.model_dump() | changes))
 
-    def seeded(self, build: Callable[[], Built]) -> Built:
+    def seeded[Built: Network](self, build: Callable[[], Built]) -> Built:
         torch.manual_seed(self.settings.seed)
         network = build()
         channels_last(network).to(self.compute.device)
@@ -49,7 +47,7 @@ class Trainer:
     def classifier(self, values: Values, train: np.ndarray, outputs: int) -> Classifier:
         return self.seeded(lambda: Classifier(self.body(values.subset(train)), outputs))
 
-    def fit(
+    def fit[Built: Network](
         self,
         network: Built,
         objective: Objective,

@@ -55,7 +55,7 @@ class PrepareFlags:
         except ValueError:
             raise UserError(f"--correlation takes one or two numbers such as 0.9, not {self.correlation!r}.") from None
 
-    def prepare(self, source: "Source", mediator_leak: float | None = None) -> None:
+    def prepare(self, source: Source, mediator_leak: float | None = None) -> None:
         from tipmi_cli.data.prepare import prepare
 
         prepare(

@@ -90,7 +90,7 @@ def _take_correlation(flags: PrepareFlags) -> tuple[float, PrepareFlags]:
     return correlation, replace(flags, correlation=None)
 
 
-def _summarizer(name: str, cache: Path, tokens: int, batch_size: int, device: str, precision: str) -> "Summarizer":
+def _summarizer(name: str, cache: Path, tokens: int, batch_size: int, device: str, precision: str) -> Summarizer:
     from tipmi_cli.models.hub import model_folder
     from tipmi_cli.models.summarizer import summarize, summarizer_fingerprint
     from tipmi_cli.sources.food.summaries import Summarizer

@@ -29,7 +29,7 @@ def swap_words(texts: Sequence[str], words: list[str], random: np.random.Generat
     """Each text loses its own suspects and gains a random donor's, in the places they left or else at random."""
     suspect = re.compile(rf"\b(?:{'|'.join(map(re.escape, words))})\b", re.IGNORECASE)
     swapped = []
-    for text, donor in zip(texts, random.permutation(len(texts)), strict=True):
+    for text, donor in zip(texts, random.permutation(len(texts)).tolist(), strict=True):
         gifts = suspect.findall(texts[donor])
         pieces = suspect.split(text)
         placed = [*gifts[: len(pieces) - 1], *[""] * len(pieces)]

@@ -102,7 +102,7 @@ def _zipped(path: Path) -> Iterator[tuple[int, str, str, FilmFile]]:
     try:
         # It stays open while a FilmFile refers to it: reading its directory again for each film would take hours.
         archive = zipfile.ZipFile(path)
-    except (OSError, zipfile.BadZipFile, NotImplementedError):
+    except OSError, zipfile.BadZipFile, NotImplementedError:
         say(f"Skipped {path}: it is cut off or cannot be read as a zip.")
         return
     for member in archive.infolist():

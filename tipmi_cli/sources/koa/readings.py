@@ -106,7 +106,7 @@ def _cells(path: Path, names: Sequence[str]) -> pd.DataFrame:
 def _read_sas(path: Path) -> pd.DataFrame:
     try:
         table = pd.read_sas(path, format="sas7bdat", encoding="latin-1")
-    except (ValueError, IndexError, AttributeError, AssertionError, struct.error):
+    except ValueError, IndexError, AttributeError, AssertionError, struct.error:
         raise UserError(f"{path} is cut off or not a SAS table. Download it again, or use the .txt version.") from None
     return table.astype(object).where(table.notna(), "").map(lambda cell: str(cell).strip())
 

@@ -70,7 +70,7 @@ class FilmFile:
             raise UserError(f"The file cannot be opened: {error.strerror}.") from None
         except RuntimeError:
             raise UserError("The zip is encrypted or uses a method such as Deflate64. Unzip it first.") from None
-        except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error):
+        except OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error:
             raise UserError("The file is damaged or cut off. Download it again.") from None
 
 

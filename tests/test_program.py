@@ -49,7 +49,9 @@ def test_the_demo_shows_tipmi_beating_l2(tipmi, tmp_path):
     summary = pd.read_csv(tmp_path / "tipmi-demo/evaluation/summary.csv").set_index("run")
     assert summary["auroc_worst"]["tipmi"] >= summary["auroc_worst"]["l2"] + 0.15
     assert summary["auroc_independent"]["tipmi"] >= summary["auroc_independent"]["l2"]
-    assert "Training" not in tipmi("demo").err
+    written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.safetensors")}
+    assert tipmi("demo").err.count("is up to date") == 1 + len(written) == 8
+    assert {path: path.stat().st_mtime_ns for path in written} == written
 
 
 def test_users_text_stays_text_in_a_spreadsheet(tmp_path):

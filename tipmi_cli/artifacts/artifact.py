@@ -8,14 +8,16 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tipmi_cli.artifacts.atomic import flush
+from tipmi_cli.artifacts.contents import WEIGHTS_FILE, files_in, foreign_files
 from tipmi_cli.artifacts.fingerprints import fingerprint
-from tipmi_cli.artifacts.manifest import Manifest, has_manifest, read_manifest
-from tipmi_cli.errors import UserError
+from tipmi_cli.artifacts.manifest import FILE_NAME, Damaged, Manifest, has_manifest, open_artifact, read_manifest
+from tipmi_cli.errors import UserError, some
 
 Maker = Callable[[Path, Path], dict[str, Any]]
 """Fills its first folder and returns the manifest's details. The second folder survives an interruption."""
@@ -40,11 +42,14 @@ class Artifact:
         return self.path.with_name(f".{self.path.name}.partial") / self.fingerprint
 
     def is_finished(self) -> bool:
-        return has_manifest(self.path) and read_manifest(self.path, self.kind).fingerprint == self.fingerprint
+        try:
+            return has_manifest(self.path) and open_artifact(self.path, self.kind).fingerprint == self.fingerprint
+        except Damaged:
+            return False
 
     def needs_building(self, force: bool) -> bool:
-        """Refuse to overwrite a different artifact without `force`, and a folder that is not ours at all."""
-        if self.is_finished():
+        """Refuse to overwrite a different or damaged artifact without `force`, and a user's files at all."""
+        if self.is_finished() and not (force and self._lacks_weights()):
             self._discard_scratch()
             return False
         if has_manifest(self.path):
@@ -52,6 +57,7 @@ class Artifact:
                 raise UserError(
                     f"{self.path} {self._difference()}. Pass --force to replace it, or {self.elsewhere} to keep both."
                 )
+            self._refuse_foreign_files()
         elif self.path.is_file() or (self.path.is_dir() and any(self.path.iterdir())):
             raise UserError(f"{self.path} is in the way and is not tipmi's. Move it, or pass another {self.elsewhere}.")
         return True
@@ -61,17 +67,24 @@ class Artifact:
             draft = self.scratch / f"draft-{uuid.uuid4().hex[:8]}"
             try:
                 draft.mkdir(parents=True)
-                details = make(draft, self.scratch)
+                details = make(draft, self.scratch) | {"files": [FILE_NAME, *files_in(draft)]}
                 Manifest(self.kind, self.fingerprint, self.settings, self.inputs, details).write(draft)
                 self._publish(draft, force)
             except Exception:
                 # A process that finishes the same artifact first takes the scratch folder from under this one.
-                if not self.is_finished():
+                if not self.is_finished() or self._lacks_weights():
                     raise
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
+                self._remove_empty_scratch()
             self._discard_scratch()
         return read_manifest(self.path, self.kind)
+
+    def remove(self) -> None:
+        self._refuse_foreign_files()
+        with suppress(FileNotFoundError):  # Another process was first.
+            self._retire()
+        self._discard_scratch()
 
     def kept_in(self, shared: Path) -> Artifact:
         """The same artifact at its address in a folder that several workspaces share."""
@@ -101,10 +114,28 @@ class Artifact:
         self.path.rename(self.scratch / f"old-{uuid.uuid4().hex[:8]}")
 
     def _discard_scratch(self) -> None:
-        shutil.rmtree(self.scratch.parent, ignore_errors=True)
+        """Its own only: beside it may lie the checkpoint of an interrupted run with other settings."""
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self._remove_empty_scratch()
+
+    def _remove_empty_scratch(self) -> None:
+        for folder in (self.scratch, self.scratch.parent):
+            with suppress(OSError):
+                folder.rmdir()
+
+    def _lacks_weights(self) -> bool:
+        return (self.path / "network.json").is_file() and not (self.path / WEIGHTS_FILE).is_file()
+
+    def _refuse_foreign_files(self) -> None:
+        try:
+            listed = read_manifest(self.path, self.kind).details.get("files")
+        except Damaged:
+            listed = None
+        if not self.path.is_symlink() and (foreign := foreign_files(self.path, listed)):
+            raise UserError(f"{self.path} holds files that tipmi did not write: {some(foreign)}. Move them, and rerun.")
 
     def _difference(self) -> str:
-        old = read_manifest(self.path, self.kind)
+        old = open_artifact(self.path, self.kind)
         changes = [
             f"{key.replace('_', '-')} was {old.settings.get(key)}, now {self.settings.get(key)}"
             for key in sorted(old.settings.keys() | self.settings.keys())

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from tipmi_cli import __version__
-from tipmi_cli.errors import UserError
+from tipmi_cli.artifacts.contents import damaged_files
+from tipmi_cli.errors import UserError, some
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"
+OPENING = b'{\n  "kind": "'
 LIBRARIES = ("torch", "timm", "transformers", "numpy", "pandas", "pillow")
 
 
@@ -34,24 +36,49 @@ class Manifest:
         (folder / FILE_NAME).write_text(json.dumps(asdict(self), indent=2) + "\n")
 
 
+class Damaged(UserError):
+    """An artifact of ours that can no longer be read."""
+
+    def __init__(self, folder: Path, files: list[str]) -> None:
+        super().__init__(
+            f"{folder} is damaged: {some(files)} cannot be read in full. Restore it from a copy, or rerun the command "
+            "that made it with --force."
+        )
+
+
 def has_manifest(folder: Path) -> bool:
-    return (folder / FILE_NAME).is_file()
+    """Whether the folder is an artifact, if perhaps a damaged one. Other programs write a manifest.json too."""
+    if not (folder / FILE_NAME).is_file():
+        return False
+    content = (folder / FILE_NAME).read_bytes()
+    try:
+        record = json.loads(content)
+    except ValueError:
+        return OPENING.startswith(content[: len(OPENING)])
+    return isinstance(record, dict) and {"kind", "fingerprint", "format_version"} <= record.keys()
 
 
 def read_manifest(folder: Path, kind: str) -> Manifest:
-    path = folder / FILE_NAME
-    if not path.is_file():
-        raise UserError(f"{folder} is not a finished {kind}: it has no {FILE_NAME}.")
+    if not has_manifest(folder):
+        raise UserError(f"{folder} is not a finished {kind}: it has no {FILE_NAME} of tipmi's.")
     try:
-        record = json.loads(path.read_text())
+        record = json.loads((folder / FILE_NAME).read_bytes())
         if record["format_version"] > FORMAT_VERSION:
             raise UserError(
                 f"{folder} has format version {record['format_version']}, and this tipmi reads up to "
                 f"{FORMAT_VERSION}. Upgrade tipmi."
             )
         manifest = Manifest(**record)
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged ({error}). Delete {folder} and make it again.") from error
+    except (ValueError, TypeError) as error:
+        raise Damaged(folder, [FILE_NAME]) from error
     if manifest.kind != kind:
         raise UserError(f"{folder} holds a {manifest.kind}, not a {kind}.")
+    return manifest
+
+
+def open_artifact(folder: Path, kind: str) -> Manifest:
+    """The manifest of an artifact whose files are about to be read."""
+    manifest = read_manifest(folder, kind)
+    if damaged := damaged_files(folder, manifest.details.get("files")):
+        raise Damaged(folder, damaged)
     return manifest

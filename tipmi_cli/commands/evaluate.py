@@ -19,6 +19,9 @@ def command(
         Path | None, Option(metavar="PATH", help="Score on another workspace's test rows. Needs --name.")
     ] = None,
     name: Annotated[str | None, Option(help="Write to evaluation/NAME instead of evaluation.")] = None,
+    distinct_groups: Annotated[
+        bool, Option("--distinct-groups", help="With --dataset: equal group names there are other patients.")
+    ] = False,
     samples: Annotated[
         bool | None,
         Option("--samples/--no-samples", help="Show sample inputs in the report; by default only public data's."),
@@ -38,6 +41,7 @@ def command(
         by=[column for columns in by or () for column in listed(columns)],
         dataset=dataset,
         name=name,
+        distinct_groups=distinct_groups,
         samples=samples,
         resamples=resamples,
         device=device,

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from tipmi_cli.artifacts.fingerprints import fingerprint
-from tipmi_cli.artifacts.manifest import has_manifest, read_manifest
+from tipmi_cli.artifacts.manifest import has_manifest, open_artifact
+from tipmi_cli.data.copies import distinctive
 from tipmi_cli.data.examples import OBSERVED_PREFIX, SPARE_PREFIX
 from tipmi_cli.data.shortcuts import SLOTS, Shortcut
 from tipmi_cli.data.source_files import changed_files
@@ -30,7 +31,7 @@ class Dataset:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.source = path / "source"
-        self.manifest = read_manifest(path, "dataset")
+        self.manifest = open_artifact(path, "dataset")
         self.fingerprint = self.manifest.fingerprint
         details = self.manifest.details
         self.classes: list[str] = details["classes"]
@@ -58,6 +59,18 @@ class Dataset:
         """The user's spare and observed columns, by their own names."""
         prefixes = (SPARE_PREFIX, OBSERVED_PREFIX)
         return {name.split(":", 1)[1]: name for name in self.examples if name.startswith(prefixes)}
+
+    @property
+    def group_names(self) -> pd.Series | None:
+        """As the source gave them, before copies of an input joined some; None if it gave none."""
+        given = self.manifest.settings.get("group") or (self.examples["group"] != self.examples["id"]).any()
+        return self.examples["group"] if given else None
+
+    @cached_property
+    def distinctive(self) -> np.ndarray:
+        """For each row, whether an equal input must be a copy of its own."""
+        examples = pd.read_parquet(self.source / "examples.parquet")
+        return distinctive(self.input["kind"], examples, self.source)[self.rows["example"]]
 
     def column(self, name: str) -> pd.Series:
         for own, stored in self.columns.items():

@@ -1,7 +1,7 @@
 """Builds the dataset artifact from its three parts: the decoded source, the split and the shortcut draw."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,11 @@ from tipmi_cli.artifacts.fingerprints import fingerprint
 from tipmi_cli.artifacts.workspace import Workspace
 from tipmi_cli.data import shortcuts as draws
 from tipmi_cli.data import source_files
+from tipmi_cli.data.copies import chain_groups, distinctive
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.data.examples import OBSERVED_PREFIX, Source, store_examples
 from tipmi_cli.data.placements import place
-from tipmi_cli.data.splits import assign_splits, chain_groups
+from tipmi_cli.data.splits import assign_splits
 from tipmi_cli.data.summary import describe_dataset
 from tipmi_cli.errors import UserError, some
 from tipmi_cli.progress import say
@@ -54,8 +55,9 @@ def prepare(
 
     def make(folder: Path, scratch: Path) -> dict[str, Any]:
         # Beside the scratch folder, so that a refused shortcut setting does not cost the decoding.
-        decoded = Artifact(scratch, "source", source_settings, inputs).kept_in(shared or scratch.parent)
-        details = decoded.build(decode).details
+        decoded = Artifact(scratch, "source", source_settings, inputs)
+        decoded = decoded.kept_in(shared) if shared else replace(decoded, path=scratch.with_name(decoded.fingerprint))
+        details = decoded.build(decode, force).details
         details = details | _write_rows(folder, decoded.path, details, seed, names, given, mediator_leak)
         if shared:
             (folder / "source").symlink_to(os.path.relpath(decoded.path.resolve(), dataset.path.resolve()))
@@ -89,11 +91,12 @@ def _write_rows(
     examples = pd.read_parquet(source / "examples.parquet")
     _check_paintable(names, details, examples)
     rows = examples[["id", "split", "label", "group", "has_mediator", "scored"]].assign(example=examples.index)
-    rows["group"] = chain_groups(rows["group"], examples["input_digest"])
-    rows["split"] = assign_splits(rows, details["classes"], stream(SPLIT_STREAM))
+    copies = examples["input_digest"].where(distinctive(details["input"]["kind"], examples, source))
+    rows["group"] = chain_groups(rows["group"], copies)
+    observed = [name for name in examples if name.startswith(OBSERVED_PREFIX)]
+    rows["split"] = assign_splits(rows, examples[observed], details["classes"], stream(SPLIT_STREAM))
     split = fingerprint(rows["split"].tolist())
 
-    observed = [name for name in examples if name.startswith(OBSERVED_PREFIX)]
     correlations = draws.correlations_for(len(names), len(observed), given)
     shortcuts, targets = [], {}
     for index, (name, correlation) in enumerate(zip(names + observed, correlations, strict=True)):

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from tipmi_cli.errors import UserError, some
 
@@ -12,19 +11,15 @@ TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.15
 """Of the rows that are not test rows."""
 LARGE_GROUP = 0.02
-
-
-def chain_groups(groups: pd.Series, inputs: pd.Series) -> np.ndarray:
-    """Merge the groups that share an identical input. Each merged group takes its first member's name."""
-    group_codes, input_codes = pd.factorize(groups)[0], pd.factorize(inputs)[0]
-    count = len(groups)
-    links = coo_array((np.ones(count, bool), (group_codes, count + input_codes)), shape=(2 * count, 2 * count))
-    component = connected_components(links, directed=False)[1][group_codes]
-    return groups.groupby(component).transform("first").to_numpy()
+DRAWS, TOLERANCE = 64, 0.25
+"""A draw is repeated while more than this share of a split's rows are too many or too few for their stratum."""
 
 
 def deal(groups: np.ndarray, strata: np.ndarray, shares: list[float], random: np.random.Generator) -> np.ndarray:
-    """Give each row a part, so that groups stay whole and every stratum is divided close to `shares`."""
+    """Give each row a part, so that groups stay whole and every stratum is divided close to `shares`.
+
+    For equal shares only: a smaller part would get the smaller groups.
+    """
     codes, stratum_codes = pd.factorize(groups)[0], pd.factorize(strata)[0]
     counts = coo_array((np.ones(len(codes)), (codes, stratum_codes))).tocsr()  # [groups, strata]
     quota = np.outer(shares, counts.sum(axis=0))  # [parts, strata]
@@ -41,26 +36,77 @@ def deal(groups: np.ndarray, strata: np.ndarray, shares: list[float], random: np
     return part[codes]
 
 
-def assign_splits(rows: pd.DataFrame, classes: list[str], random: np.random.Generator) -> np.ndarray:
+def sample_groups(groups: np.ndarray, strata: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:
+    """Which rows to take: about `share` of every stratum, with the same chance for a group of any size.
+
+    The groups are lined up by stratum and size, and taken at even steps from a random start (Madow 1949).
+    """
+    codes = pd.factorize(groups)[0]
+    counts = coo_array((np.ones(len(codes)), (codes, strata))).tocsr()  # [groups, strata]
+    sizes, wanted = counts.sum(axis=1), share * counts.sum(axis=0)
+    by_rarity = np.argsort(wanted[strata], kind="stable")
+    rarest = strata[by_rarity][np.unique(codes[by_rarity], return_index=True)[1]]
+    # Only a group that would swamp the sample is passed over.
+    fitting = np.flatnonzero(sizes <= max(2 * wanted.sum(), np.median(sizes)))
+    step = min(0.5, wanted.sum() / sizes[fitting].sum())
+    best, least = np.zeros(len(sizes), bool), np.inf
+    for _ in range(DRAWS):
+        line = fitting[np.lexsort((random.random(len(fitting)), sizes[fitting], rarest[fitting]))]
+        taken = np.zeros(len(sizes), bool)
+        taken[line] = np.diff(np.floor(random.random() + step * np.arange(len(line) + 1)))
+        found = counts.T @ taken
+        error = max(TOLERANCE, np.abs(found - wanted).sum() / wanted.sum()) + np.mean((found == 0) & (wanted >= 1))
+        if error < least:
+            best, least = taken, error
+        if error == TOLERANCE or sizes.max() == 1:
+            break
+    return best[codes]
+
+
+def assign_splits(
+    rows: pd.DataFrame, observed: pd.DataFrame, classes: list[str], random: np.random.Generator
+) -> np.ndarray:
     """Fill in what the source left open of `split`, given `id`, `group`, `label` and `has_mediator`."""
     _refuse_straddling(rows)
     split = rows["split"].to_numpy(dtype=object, copy=True)
-    groups, strata = rows["group"].to_numpy(), (2 * rows["label"] + rows["has_mediator"]).to_numpy()
+    # Test rows need no mediator, but keeping some lets `evaluate` compare student and teacher.
+    keys = [rows["label"], *(observed[name] for name in observed), rows["has_mediator"]]
+    groups, labels, strata = rows["group"].to_numpy(), rows["label"].to_numpy(), rows.groupby(keys).ngroup().to_numpy()
+
+    def take(name: str, share: float, spare: int) -> None:
+        pool = np.flatnonzero(split == "train")
+        taken = sample_groups(groups[pool], strata[pool], share, random)
+        split[pool[_with_every_class(taken, groups[pool], labels[pool], spare, random)]] = name
+
     if (split == "").all():
-        # Test rows need no mediator, but keeping some lets `evaluate` compare student and teacher.
-        split = np.array(["train", "test"], object)[deal(groups, strata, [1 - TEST_SHARE, TEST_SHARE], random)]
-    train = split == "train"
-    if train.any() and not (split == "val").any():
-        part = deal(groups[train], strata[train], [1 - VALIDATION_SHARE, VALIDATION_SHARE], random)
-        split[train] = np.array(["train", "val"], object)[part]
+        split[:] = "train"
+        take("test", TEST_SHARE, spare=2)
+    if (split == "train").any() and not (split == "val").any():
+        take("val", VALIDATION_SHARE, spare=1)
     for name in SPLITS[:2] if (split != "test").any() else ():
-        absent = sorted(set(range(len(classes))) - set(rows["label"][split == name]))
-        if absent:
+        if absent := sorted(set(range(len(classes))) - set(labels[split == name])):
+            sizes = rows["group"][(labels == absent[0]) & (split != "test")].value_counts()
+            cause = "".join(f" The group {group!r} holds {size:,} rows of it." for group, size in sizes[:1].items())
             raise UserError(
-                f"The {name} split has no rows of class {some(repr(classes[label]) for label in absent)}. Each class "
-                "needs a few separate groups outside the test split: add rows, or merge or remove the class."
+                f"The {name} split has no rows of class {some(repr(classes[label]) for label in absent)}.{cause} Each "
+                "class needs a few separate groups outside the test split: add rows, or merge or remove the class."
             )
     return split
+
+
+def _with_every_class(
+    taken: np.ndarray, groups: np.ndarray, labels: np.ndarray, spare: int, random: np.random.Generator
+) -> np.ndarray:
+    """Move random groups, so that each class has `spare` of them left and, if it has more, one taken."""
+    codes, taken = pd.factorize(groups)[0], taken.copy()
+    for rows in pd.Series(labels).groupby(labels).indices.values():
+        own, left = np.unique(codes[rows]), np.unique(codes[rows[~taken[rows]]])
+        if len(left) < spare:
+            taken[np.isin(codes, random.permutation(np.setdiff1d(own, left))[: spare - len(left)])] = False
+        elif len(left) == len(own) > spare:
+            sizes = np.bincount(codes)[own]
+            taken[codes == random.choice(own[sizes <= 2 * np.median(sizes)])] = True
+    return taken
 
 
 def assign_folds(rows: pd.DataFrame, classes: list[str], folds: int, seed: int) -> np.ndarray:

@@ -9,6 +9,9 @@ from tipmi_cli.data.near_duplicates import straddling_pairs
 from tipmi_cli.data.splits import SPLITS
 from tipmi_cli.errors import some
 
+LARGE_GROUP = 0.25
+FEW_ROWS = 10
+
 
 def describe_dataset(dataset: Dataset) -> Iterator[str]:
     rows = dataset.rows
@@ -18,7 +21,17 @@ def describe_dataset(dataset: Dataset) -> Iterator[str]:
         by_class = some((f"{dataset.classes[label]}: {count:,}" for label, count in counts.items()), 10)
         yield f"  {split:<5} {counts.sum():>7,}  ({by_class})"
     sizes = rows["group"].value_counts()
-    yield f"{len(sizes):,} groups, counting identical inputs as one; the largest is of size {sizes.iloc[0]:,}."
+    yield f"{len(sizes):,} groups, counting copies of an input as one; the largest is of size {sizes.iloc[0]:,}."
+    if sizes.iloc[0] > max(LARGE_GROUP * len(rows), 2 * sizes.median()):
+        yield (
+            f"Warning: the group {sizes.index[0]!r} holds {sizes.iloc[0] / len(rows):.0%} of the rows and cannot be "
+            "divided, so the splits are uneven. Check that it is one patient, and not a stand-in for unknown ones."
+        )
+    counts = rows["label"].value_counts()
+    if rare := [repr(dataset.classes[label]) for label in counts.index[counts < FEW_ROWS]]:
+        yield (
+            f"Warning: these classes have under {FEW_ROWS} rows, too few to learn or to measure reliably: {some(rare)}."
+        )
     train = rows[rows["split"] == "train"]
     if dataset.mediator and (lacking := int((~train["has_mediator"]).sum())):
         yield f"{lacking:,} training rows have no mediator: only the baselines will use them."

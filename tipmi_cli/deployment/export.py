@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from tipmi_cli import __version__
 from tipmi_cli.artifacts.atomic import replacing
+from tipmi_cli.artifacts.outputs import refuse_to_overwrite
 from tipmi_cli.deployment.interfaces import Interface, interface_of
 from tipmi_cli.deployment.predictor import open_run
 from tipmi_cli.errors import Failure, UserError
@@ -54,6 +55,7 @@ def export(path: Path, out: Path) -> None:
         raise UserError('Exporting needs the `onnx` extra. Run `pip install ".[onnx]"` in the tipmi checkout.')
     import onnx
 
+    refuse_to_overwrite(out, _is_an_export, "pass another --out")
     classifier = run.model.classifier
     if 4 * classifier.parameter_count > MAX_WEIGHT_BYTES:
         raise UserError(f"{path} has more than the 2 GB of weights that one ONNX file holds. Use `tipmi predict`.")
@@ -66,6 +68,17 @@ def export(path: Path, out: Path) -> None:
     say(f"Wrote {out} ({out.stat().st_size / 2**20:.1f} MB), which takes {interface.description}.")
     sizes = " and ".join(map(str, VERIFIED_BATCHES))
     say(f"Verified with onnxruntime on batches of {sizes}: probabilities differ from torch's by {difference:.1e}.")
+
+
+def _is_an_export(path: Path) -> bool:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        entries = onnx.load(path, load_external_data=False).metadata_props
+    except DecodeError:
+        return False
+    return any(entry.key == "run" and '"tipmi"' in entry.value for entry in entries)
 
 
 def _traced(classifier: Classifier, interface: Interface) -> Any:

@@ -7,12 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from tipmi_cli.artifacts.manifest import has_manifest
+from tipmi_cli.artifacts.manifest import Damaged, has_manifest
 from tipmi_cli.artifacts.workspace import Workspace
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.data.splits import SPLITS
 from tipmi_cli.deployment.samples import choose_samples, write_samples, write_sheet
-from tipmi_cli.deployment.status import statuses
+from tipmi_cli.deployment.status import Status, statuses
 from tipmi_cli.errors import UserError, some
 from tipmi_cli.progress import say
 
@@ -27,8 +27,12 @@ def inspect(
 ) -> dict[str, Any]:
     """Write the samples and the contact sheet, and return the facts in a form that JSON can hold."""
     workspace = Workspace(work)
-    dataset = Dataset(workspace.dataset) if has_manifest(workspace.dataset) else None
-    artifacts = [asdict(status) for status in statuses(workspace, dataset)]
+    try:
+        dataset = Dataset(workspace.dataset) if has_manifest(workspace.dataset) else None
+        found = statuses(workspace, dataset)
+    except Damaged as error:
+        dataset, found = None, [Status("dataset", "dataset", "damaged", str(error))]
+    artifacts = [asdict(status) for status in found]
     report: dict[str, Any] = {"artifacts": artifacts, "dataset": None, "contact_sheet": None}
     if dataset is None:
         if not artifacts or by or samples or count:

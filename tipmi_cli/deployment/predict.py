@@ -1,12 +1,16 @@
 """`predict`: a run's predictions for files, folders or a table, as a CSV file."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from tipmi_cli.artifacts.csv_files import write_csv
+from tipmi_cli.artifacts.outputs import refuse_to_overwrite
 from tipmi_cli.deployment.predictor import load_run
 from tipmi_cli.errors import some
 from tipmi_cli.progress import say
+
+HEADER = re.compile(rb'input,prediction(,(p_[^,"\n]*|"p_([^"]|"")*"))+(,id)?(,side)?(,problem)?\r?\n')
 
 
 def predict(
@@ -20,6 +24,7 @@ def predict(
     device: str,
     precision: str,
 ) -> None:
+    refuse_to_overwrite(out, _holds_predictions, "pass another --out")
     predictor = load_run(run, device, precision)
     out.parent.mkdir(parents=True, exist_ok=True)
     if table is None:
@@ -36,3 +41,9 @@ def predict(
         )
     if skipped := len(result) - counts.sum():
         say(f"Warning: {skipped:,} inputs could not be read. Their rows have the cause in the column `problem`.")
+
+
+def _holds_predictions(path: Path) -> bool:
+    """With no column that its user has added."""
+    with path.open("rb") as file:
+        return bool(HEADER.match(file.read(2**20)))

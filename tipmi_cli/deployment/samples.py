@@ -1,19 +1,24 @@
 """Examples as the model sees them, shortcuts and all: as files, and as a contact sheet."""
 
 import re
+from collections.abc import Iterator
+from io import BytesIO
 from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
 import torch
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from tipmi_cli.artifacts.fingerprints import bytes_digest
+from tipmi_cli.artifacts.outputs import refuse_to_overwrite
 from tipmi_cli.data.contact_sheet import write_contact_sheet
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.data.values import Images, Texts
 
 SHEET_EXAMPLES = 32
+SIGNATURE = "tipmi inspect --samples"
 BATCH = 16
 MAX_NAME_BYTES = 200
 
@@ -25,21 +30,30 @@ def choose_samples(dataset: Dataset, count: int) -> np.ndarray:
 
 
 def write_samples(dataset: Dataset, positions: np.ndarray, folder: Path) -> None:
+    """A sample replaces an earlier one, but no file of the user's with the same name."""
     folder.mkdir(parents=True, exist_ok=True)
+    for name, (suffix, content) in zip(dataset.rows["id"].iloc[positions], _samples(dataset, positions), strict=True):
+        path = folder / f"{_file_stem(name)}{suffix}"
+        if not path.is_file() or path.read_bytes() != content:
+            refuse_to_overwrite(path, lambda it: SIGNATURE.encode() in it.read_bytes(), "pass another --samples")
+            path.write_bytes(content)
+
+
+def _samples(dataset: Dataset, positions: np.ndarray) -> Iterator[tuple[str, bytes]]:
     values = dataset.inputs(positions)
-    stems = [_file_stem(name) for name in dataset.rows["id"].iloc[positions]]
     if isinstance(values, Images):
+        signed = PngInfo()
+        signed.add_text("Software", SIGNATURE)
         for rows in torch.arange(len(values)).split(BATCH):
-            for row, pixels in zip(rows, _pixels(values, rows), strict=True):
-                Image.fromarray(pixels.squeeze()).save(folder / f"{stems[row]}.png", compress_level=1)
-        return
-    if isinstance(values, Texts):
-        texts = values.texts
+            for pixels in _pixels(values, rows):
+                Image.fromarray(pixels.squeeze()).save(file := BytesIO(), "png", compress_level=1, pnginfo=signed)
+                yield ".png", file.getvalue()
+    elif isinstance(values, Texts):
+        yield from ((".txt", text.encode()) for text in values.texts)
     else:
         names = dataset.input["preprocessing"]["names"]
-        texts = ["".join(f"{name}: {it!s}\n" for name, it in zip(names, row, strict=True)) for row in values.array]
-    for stem, text in zip(stems, texts, strict=True):
-        (folder / f"{stem}.txt").write_text(text, encoding="utf-8")
+        for row in values.array:
+            yield ".txt", "".join(f"{name}: {it!s}\n" for name, it in zip(names, row, strict=True)).encode()
 
 
 def write_sheet(dataset: Dataset, positions: np.ndarray, path: Path) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from tipmi_cli.artifacts.fingerprints import file_digest
-from tipmi_cli.artifacts.manifest import FILE_NAME, read_manifest
+from tipmi_cli.artifacts.manifest import FILE_NAME, open_artifact
 from tipmi_cli.artifacts.workspace import Workspace, finished_in
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.data.source_files import changed_files
@@ -52,7 +52,7 @@ def statuses(workspace: Workspace, dataset: Dataset | None) -> list[Status]:
 
 def _teacher(workspace: Workspace, path: Path, dataset: Dataset) -> Status:
     try:
-        folds = [read_manifest(fold, "teacher") for fold in finished_in(path)]
+        folds = [open_artifact(fold, "teacher") for fold in finished_in(path)]
     except UserError as error:
         return Status("teacher", path.name, "damaged", str(error))
     if not _fits(folds[0].inputs, folds[0].settings["view"], dataset):
@@ -85,7 +85,7 @@ def _soft_labels(path: Path, dataset: Dataset) -> Status:
 
 def _run(workspace: Workspace, path: Path) -> Status:
     try:
-        manifest = read_manifest(path, "run")
+        manifest = open_artifact(path, "run")
         if reason := why_stale(manifest, workspace):
             return Status("run", path.name, "stale", reason)
     except UserError as error:
@@ -115,4 +115,4 @@ def _unfinished(workspace: Workspace) -> Iterator[Status]:
     for kind, pattern in (("dataset", ".dataset"), ("teacher", "teachers/*/.*"), ("run", "runs/.*")):
         for path in sorted(workspace.root.glob(f"{pattern}.partial")):
             name = path.stem[1:] if kind != "teacher" else f"{path.parent.name}/{path.stem[1:]}"
-            yield Status(kind, name, "unfinished", "still running, or stopped; rerunning its command resumes it")
+            yield Status(kind, name, "unfinished", f"running or stopped: rerun to resume, or delete {path}")

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tipmi_cli.artifacts.manifest import Manifest, has_manifest, read_manifest
+from tipmi_cli.artifacts.manifest import Manifest, has_manifest, open_artifact, read_manifest
 from tipmi_cli.artifacts.workspace import Workspace
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.errors import UserError
 from tipmi_cli.methods.method import SEEN_FILE
 from tipmi_cli.methods.runs import why_stale
+from tipmi_cli.sources.labels import _key as value_key
 
 
 @dataclass(frozen=True)
@@ -50,24 +51,54 @@ def admit_runs(workspace: Workspace, names: Sequence[str | Path]) -> tuple[list[
     return entries, notes
 
 
-def admit_rows(entries: list[Entry], dataset: Dataset) -> tuple[np.ndarray, list[str]]:
-    """The test rows whose group holds no input that a run has seen; and a note on the rest."""
+def admit_rows(
+    entries: list[Entry], dataset: Dataset, workspace: Workspace, distinct_groups: bool
+) -> tuple[np.ndarray, list[str]]:
+    """The test rows whose group no run has met, by its name or by a copy of an input; and a note on the rest."""
     positions, notes = dataset.select("test"), []
-    seen = np.zeros(len(positions), bool)
+    copied, named = np.zeros((2, len(dataset.rows)), bool)
     for entry in entries:
         if entry.manifest.inputs["dataset"] == dataset.fingerprint:
             continue
         _check_match(entry, dataset)
-        trained_on = dataset.examples["input_digest"].isin(pd.read_parquet(entry.path / SEEN_FILE)["input_digest"])
-        seen |= dataset.rows["group"].iloc[positions].isin(dataset.rows["group"][trained_on]).to_numpy()
+        open_artifact(entry.path, "run")
+        digests = pd.read_parquet(entry.path / SEEN_FILE)["input_digest"]
+        copied |= dataset.examples["input_digest"].isin(digests) & dataset.distinctive
+        if distinct_groups:
+            continue
+        home = (entry.home or workspace).dataset
+        if has_manifest(home) and (own := Dataset(home)).fingerprint == entry.manifest.inputs["dataset"]:
+            named |= _in_trained_groups(dataset, own)
+        elif dataset.group_names is not None:
+            notes.append(
+                f"The run {entry.name} is away from its workspace, so groups that it trained on cannot be recognised "
+                "by name. If both datasets may hold the same patients, evaluate it there."
+            )
+    groups = dataset.rows["group"]
+    by_input, seen = (groups.iloc[positions].isin(groups[met]).to_numpy() for met in (copied, copied | named))
+    remedy = ""
+    if (seen != by_input).any():
+        remedy = " If equal group names stand for different patients, pass --distinct-groups."
     if seen.all():
-        raise UserError(f"{dataset.path} has no test rows that the runs did not train on. Prepare it with other rows.")
+        raise UserError(f"{dataset.path} has no test rows that the runs did not train on. Prepare other rows.{remedy}")
     if seen.any():
         notes.append(
             f"{seen.sum():,} of {len(seen):,} test rows are left out because a run trained or validated on their input "
-            "or on another of their group."
+            f"or on their group.{remedy}"
         )
     return positions[~seen], notes
+
+
+def _in_trained_groups(dataset: Dataset, trained: Dataset) -> np.ndarray:
+    """Where only one of the two has groups, the other may have their column as a spare one."""
+    names = []
+    for one, other in ((dataset, trained), (trained, dataset)):
+        column = str(other.manifest.settings.get("group")).casefold()
+        spare = next((one.column(name) for name in one.columns if name.casefold() == column), None)
+        if (found := spare if one.group_names is None else one.group_names) is None:
+            return np.zeros(len(dataset.rows), bool)
+        names.append(found.map(value_key))
+    return names[0].isin(set(names[1][trained.rows["split"] != "test"]) - {""}).to_numpy()
 
 
 def _check_match(entry: Entry, dataset: Dataset) -> None:

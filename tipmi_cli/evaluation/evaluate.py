@@ -1,14 +1,15 @@
 """`evaluate`: score each run once, then read every shift off those scores."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from tipmi_cli.artifacts.atomic import replacing
 from tipmi_cli.artifacts.csv_files import write_csv
 from tipmi_cli.artifacts.manifest import has_manifest
+from tipmi_cli.artifacts.outputs import report_folder
 from tipmi_cli.artifacts.workspace import Workspace, checked_name
 from tipmi_cli.data.dataset import Dataset, open_dataset
 from tipmi_cli.errors import UserError
@@ -33,6 +34,7 @@ def evaluate(
     by: Sequence[str] = (),
     dataset: Path | None = None,
     name: str | None = None,
+    distinct_groups: bool = False,
     samples: bool | None = None,
     resamples: int = RESAMPLES,
     device: str = "auto",
@@ -42,12 +44,14 @@ def evaluate(
     workspace = Workspace(work)
     if dataset is not None and name is None:
         raise UserError("--dataset needs --name NAME, which keeps its results apart in evaluation/NAME.")
+    if distinct_groups and dataset is None:
+        raise UserError("--distinct-groups applies to another dataset. Pass --dataset, or leave it out.")
     folder = workspace.evaluation if name is None else workspace.evaluation / checked_name(name)
     if dataset is not None and not has_manifest(dataset):
         dataset = Workspace(dataset).dataset
     tested = open_dataset(dataset or workspace.dataset)
     entries, stale = admit_runs(workspace, runs)
-    positions, overlaps = admit_rows(entries, tested)
+    positions, overlaps = admit_rows(entries, tested, workspace, distinct_groups)
     units = units_of(tested, positions)
     columns = _columns(tested, units, by)
     shifts = shifts_of(units, tested.rows.iloc[tested.select("train")])
@@ -72,12 +76,12 @@ def evaluate(
         trained_at=shifts.trained_at,
         notes=[*stale, *overlaps, *notes_on(units)],
     )
-    with replacing(folder / "predictions.parquet") as draft:
-        for_each_run(lambda run: _predictions(run, units)).to_parquet(draft)
-    for table in ("shifts", "groups", "by", "confusion", "differences"):
-        write_csv(getattr(evaluation, table), folder / f"{table}.csv")
-    write_report(evaluation, tested, scored, samples)
-    write_tables(evaluation.summary, headline_table(evaluation.summary), folder / "summary")
+    with report_folder(folder, "pass another --name") as draft:
+        for_each_run(lambda run: _predictions(run, units)).to_parquet(draft / "predictions.parquet")
+        for table in ("shifts", "groups", "by", "confusion", "differences"):
+            write_csv(getattr(evaluation, table), draft / f"{table}.csv")
+        write_report(replace(evaluation, folder=draft), tested, scored, samples)
+        write_tables(evaluation.summary, headline_table(evaluation.summary), draft / "summary")
     return evaluation
 
 

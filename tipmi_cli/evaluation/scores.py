@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from tipmi_cli.artifacts.atomic import replacing
+from tipmi_cli.artifacts.contents import is_whole
 from tipmi_cli.artifacts.fingerprints import file_digest
-from tipmi_cli.artifacts.manifest import FILE_NAME
+from tipmi_cli.artifacts.manifest import FILE_NAME, open_artifact
 from tipmi_cli.artifacts.workspace import Workspace
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.errors import Failure, UserError
@@ -46,7 +47,8 @@ class Scorer:
     def save(self, entry: Entry) -> Path:
         # The manifest's digest covers the run's fingerprint, and also tells a retrained run from its predecessor.
         path = self.folder / f"{file_digest(entry.path / FILE_NAME)}-{self.dataset.fingerprint}-{self.precision}.npz"
-        if not path.is_file():
+        if not (path.is_file() and is_whole(path)):
+            open_artifact(entry.path, "run")
             run, settings = load_run(entry.path), paintings(self.dataset.slots)
             probabilities = [
                 run.probabilities(self.dataset.inputs(self.test, setting), self.compute)

@@ -1,5 +1,6 @@
 """TIPMI's second step: a student that reads the input and matches the teachers' logits."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,8 @@ def distill(request: Request) -> Run:
     method = Method("tipmi" if soft.cross_fitted else "tipmi-nc", RunOptions, train_student)
     if request.options(PlusOptions, "distill").wanted:
         method = plus_method(dataset.mediator is not None and dataset.shows_object("object"))
+        if not soft.cross_fitted:
+            request = replace(request, given={"name": f"{method.name}-nc"} | request.given)
     else:
         request = request.without(PlusOptions.model_fields.keys() - RunOptions.model_fields.keys())
     plan = plan_run(method, request, dataset, soft.present, {"soft_labels": soft.digest})

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tipmi_cli.artifacts.fingerprints import fingerprint
-from tipmi_cli.artifacts.manifest import Manifest, read_manifest
+from tipmi_cli.artifacts.manifest import Manifest, open_artifact
 from tipmi_cli.artifacts.workspace import Workspace, finished_in
 from tipmi_cli.data.dataset import Dataset, View
 from tipmi_cli.errors import UserError, some
@@ -72,7 +72,7 @@ def choose_teacher(workspace: Workspace, name: str | None) -> str:
 def open_teacher(workspace: Workspace, name: str, dataset: Dataset) -> Teacher:
     """Refuses folds that are missing, that do not belong together, or that were trained on other data."""
     folder = workspace.teacher(name)
-    found = {path.name: read_manifest(path, "teacher") for path in finished_in(folder)}
+    found = {path.name: open_artifact(path, "teacher") for path in finished_in(folder)}
     if not found:
         raise UserError(f"The teacher {name!r} has no finished folds. Run `tipmi teach`.")
     first = next(iter(found.values()))

@@ -1,6 +1,5 @@
 """TIPMI's first step: teachers that predict the label from the mediator, cross-fitted over folds."""
 
-import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from torch.nn.functional import mse_loss, one_hot
 
 from tipmi_cli.artifacts.artifact import Artifact
 from tipmi_cli.artifacts.fingerprints import fingerprint
-from tipmi_cli.artifacts.manifest import read_manifest
+from tipmi_cli.artifacts.manifest import has_manifest, read_manifest
 from tipmi_cli.artifacts.workspace import Workspace, finished_in
 from tipmi_cli.data.dataset import Dataset, View
 from tipmi_cli.data.splits import assign_folds
@@ -67,7 +66,9 @@ def teach(request: Request) -> None:
     common = identity(settings, options) | {"folds": count, "fold": None}
     common["view"] = view if dataset.shows_object("object") else None
     teacher = fingerprint(common, inputs)
-    _clear_other_folds(Artifact(folder, "teacher", common, inputs), count, request.force)
+    on_disk = _folds_on_disk(Artifact(folder, "teacher", common, inputs))
+    for artifact in on_disk.values():
+        artifact.needs_building(request.force)
     if left_out := len(dataset.select("train")) - len(train):
         say(f"Leaving out {left_out:,} training rows that have no mediator.")
 
@@ -108,6 +109,10 @@ def teach(request: Request) -> None:
         build_by_training(kept, settings, compute, request.force, partial(train_fold, fold))
         if dataset.shared and is_lead():
             artifact.link_to(kept.path)
+    # Only now, so that a command that fails has cost nothing.
+    for fold, artifact in on_disk.items():
+        if fold >= count and is_lead() and has_manifest(artifact.path):
+            artifact.remove()
     done = [path for path in finished_in(folder) if read_manifest(path, "teacher").details["teacher"] == teacher]
     if len(done) == count and is_lead():
         for line in describe_quality(assemble(request.workspace, name, dataset), dataset):
@@ -134,10 +139,10 @@ def _checked(options: TeachOptions, dataset: Dataset) -> tuple[int, View]:
     return count, options.view or "object"
 
 
-def _clear_other_folds(teacher: Artifact, count: int, force: bool) -> None:
-    """Refuse to add folds to a different teacher; with `force`, drop those that no new fold will replace."""
-    for path in finished_in(teacher.path):
-        fold = read_manifest(path, "teacher").settings["fold"]
-        replace(teacher, path=path, settings=teacher.settings | {"fold": fold}).needs_building(force)
-        if fold >= count and is_lead():
-            path.unlink() if path.is_symlink() else shutil.rmtree(path, ignore_errors=True)
+def _folds_on_disk(teacher: Artifact) -> dict[int, Artifact]:
+    """What this teacher's folds would be, in the places where there are folds already."""
+    numbers = [path.name.removeprefix("fold-") for path in finished_in(teacher.path)]
+    return {
+        fold: replace(teacher, path=teacher.path / f"fold-{fold}", settings=teacher.settings | {"fold": fold})
+        for fold in map(int, filter(str.isdecimal, numbers))
+    }

@@ -86,6 +86,7 @@ def main():
         print(f"{options.count:,} JPEGs at {options.size} px, {options.model}, {cpu_count()} CPUs")
         slow, cpu = timed(sys.executable, "-c", REFERENCE, run, images, out, options.size, cpu_count())
         expected = np.loadtxt(out)
+        out.unlink()
         print(f"{'DataLoader loop':<22}{slow:7.1f} s wall {cpu:7.1f} s CPU")
         for precision in ("auto", "fp32"):
             wall, cpu = timed(*TIPMI, "predict", run, images, "--out", out, "--precision", precision)

@@ -4,6 +4,7 @@
 
 DATA holds animals/, backgrounds/ and food/. PYTHON is that of an environment with `spuco==2.0.3` and `accelerate`.
 Training is timed from the first step to the last, and again as a whole process, start-up and saving included.
+The references run in float32, and tipmi both in float32 and in bf16.
 """
 
 import argparse
@@ -51,7 +52,7 @@ def tipmi(*arguments: object) -> tuple[float, str]:
 
 
 def report(work: str, theirs: float, ours: float, more: str = "") -> None:
-    print(f"{work:<34} reference {theirs:6.1f} s   tipmi {ours:6.1f} s   {theirs / ours:5.2f}x  {more}", flush=True)
+    print(f"{work:<44} reference {theirs:6.1f} s   tipmi {ours:6.1f} s   {theirs / ours:5.2f}x  {more}", flush=True)
 
 
 def write_table(inputs: pd.Series, steps: int, path: Path) -> Path:
@@ -67,9 +68,10 @@ def compare_training(work: str, table: Path, peer: list[object], prepare: list[o
     columns = ["--input", "input", "--label", "label", "--split", "split", "--shortcut-column", "site"]
     tipmi("prepare", "custom", "--table", table, *columns, *prepare, "--work", table.with_suffix(""))
     theirs = timed(peer[0], HERE / "speed_peers.py", peer[1], table, peer[2])
-    settings = ["--recipe", "paper", "--epochs", 1, "--work", table.with_suffix("")]
-    ours = timed(sys.executable, "-c", TIMED_TIPMI, "baseline", *train, *settings)
-    report(work, float(theirs[1]), float(ours[1]), f"whole process {theirs[0] / ours[0]:.2f}x")
+    for precision in ("fp32", "bf16"):
+        settings = ["--recipe", "paper", "--epochs", 1, "--precision", precision, "--work", table.with_suffix("")]
+        ours = timed(sys.executable, "-c", TIMED_TIPMI, "baseline", *train, *settings, "--name", precision)
+        report(f"{work}, {precision}", float(theirs[1]), float(ours[1]), f"whole process {theirs[0] / ours[0]:.2f}x")
 
 
 def images(options: argparse.Namespace, scratch: Path) -> None:
@@ -107,17 +109,17 @@ def shifts(options: argparse.Namespace, scratch: Path) -> None:
         dataset, run, exact = open_dataset(work / "dataset"), load_run(work / "runs/l2"), choose_compute("auto", "fp32")
         test, random = dataset.select("test"), np.random.default_rng(0)
         labels = dataset.rows["label"].to_numpy()[test]
-        evaluate(work, precision="fp32", name="fp32")
+        evaluate(work, precision="bf16", name="bf16")
         started = time.perf_counter()
         for p in np.linspace(0.1, 0.9, 9):
             drawn = {slot: np.where(random.random(len(test)) < p, labels, 1 - labels) for slot in dataset.slots}
             roc_auc_score(labels, run.probabilities(dataset.inputs(test, drawn), exact)[:, 1])
         between = time.perf_counter()
-        grid = evaluate(work).shifts
+        grid = evaluate(work, precision="fp32").shifts
         ours = time.perf_counter() - between
-        gap = (grid["auroc"] - pd.read_csv(work / "evaluation/fp32/shifts.csv")["auroc"]).abs().max()
+        gap = (grid["auroc"] - pd.read_csv(work / "evaluation/bf16/shifts.csv")["auroc"]).abs().max()
         more = f"tipmi gives {len(grid)} shifts; bf16 moves an AUROC by {gap:.4f} at most"
-        report(f"Nine shifts, {len(dataset.slots)} shortcuts", between - started, ours, more)
+        report(f"Nine shifts, {len(dataset.slots)} shortcuts, fp32", between - started, ours, more)
 
 
 def predict(options: argparse.Namespace, scratch: Path) -> None:

@@ -12,6 +12,7 @@ from toy import prepare_toy
 from tipmi_cli.methods.runs import load_run
 from tipmi_cli.training import loop
 from tipmi_cli.training.batches import batch_count, cut
+from tipmi_cli.training.checkpoints import Checkpoint
 from tipmi_cli.training.compute import choose_compute
 from tipmi_cli.training.settings import Task, recipe_values
 
@@ -93,6 +94,45 @@ def test_a_stop_signal_is_passed_on_after_a_checkpoint(tipmi, work, monkeypatch)
         assert "from step 4 of 9" in tipmi("baseline", "l2", "--epochs", 3).err
     finally:
         signal.signal(signal.SIGUSR1, before)
+
+
+@pytest.mark.parametrize("sent", [("SIGUSR2", "SIGTERM"), ("SIGTERM", "SIGUSR2")])
+def test_no_held_signal_hides_another(tmp_path, sent):
+    numbers, handled = [getattr(signal, name) for name in sent], []
+    before = {number: signal.signal(number, lambda number, _: handled.append(number)) for number in numbers}
+    try:
+        with Checkpoint(tmp_path / "model.pt").holding_signals():
+            for number in numbers:
+                signal.raise_signal(number)
+            assert not handled
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    assert handled == numbers
+
+
+@pytest.mark.parametrize("damage", ["truncated", "emptied", "overwritten"])
+def test_a_damaged_checkpoint_starts_its_stage_again(tipmi, work, monkeypatch, damage):
+    def die(self):
+        raise TimeoutError
+
+    prepare_toy(work)
+    tipmi("baseline", "l2", "--epochs", 2, "--name", "whole")
+    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
+        patch.setenv("TIPMI_CHECKPOINT_SECONDS", "0")
+        patch.setattr(loop.Loop, "_end_epoch", die)
+        tipmi("baseline", "l2", "--epochs", 2)
+    (path,) = work.glob("runs/.l2.partial/*/model.pt")
+    whole = path.read_bytes()
+    half = len(whole) // 2
+    damaged = {
+        "truncated": whole[:half],
+        "emptied": b"",
+        "overwritten": whole[:half] + bytes(999) + whole[half + 999 :],
+    }
+    path.write_bytes(damaged[damage])
+    assert "damaged, so the model stage starts again" in tipmi("baseline", "l2", "--epochs", 2).err
+    assert weights(work, "l2") == weights(work, "whole")
 
 
 def test_a_non_finite_loss_stops_with_a_remedy(tipmi, work):
@@ -200,7 +240,7 @@ def test_text_batches_cover_every_row_once_with_little_padding():
 
 
 def test_bf16_is_not_chosen_where_it_would_be_emulated(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": False})
     assert not choose_compute("cpu").bf16
     assert choose_compute("cpu", "bf16").bf16
 

@@ -6,8 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 
 def cpu_count() -> int:
-    """The CPUs this job may use, which under Slurm are fewer than the node's."""
-    return os.process_cpu_count() or 1
+    """The CPUs this job may use. Not every cluster binds a job to those that it reserved."""
+    bound = os.process_cpu_count() or 1
+    reserved = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
+    return min(bound, int(reserved)) if reserved else bound
+
+
+def limit_library_threads() -> None:
+    """torch, BLAS, Arrow and the tokenizers size their pools by the binding alone, when they are imported."""
+    if cpu_count() < (os.process_cpu_count() or 1):
+        for name in ("OMP_NUM_THREADS", "RAYON_NUM_THREADS"):
+            os.environ.setdefault(name, str(cpu_count()))
 
 
 def in_threads[Item, Result](

@@ -23,6 +23,8 @@ from tipmi_cli.commands import (
 )
 from tipmi_cli.commands.prepare import custom, digits, food, koa, waterbirds
 from tipmi_cli.errors import Failure, UserError
+from tipmi_cli.memory import memory_advice
+from tipmi_cli.parallel import limit_library_threads
 
 # Locals stay out of tracebacks: they can hold patient data.
 app = typer.Typer(
@@ -50,7 +52,8 @@ _register(app, "Experiments", study, fetch, simulate)
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run one command line and return its exit status."""
     try:
-        app(arguments, prog_name="tipmi")
+        with memory_advice():
+            app(arguments, prog_name="tipmi")
     except SystemExit as stop:
         return int(stop.code or 0)
     except UserError as error:
@@ -72,4 +75,5 @@ def _fail(message: str, status: int) -> int:
 
 
 def main() -> None:
+    limit_library_threads()
     sys.exit(run())

@@ -2,22 +2,23 @@
 
 import os
 import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import torch
 
 from tipmi_cli.artifacts.atomic import replacing
 from tipmi_cli.errors import UserError
-from tipmi_cli.progress import is_lead
+from tipmi_cli.memory import exhausted_device
+from tipmi_cli.progress import is_lead, say
+from tipmi_cli.signals import handling_stops
 
 DEFAULT_SECONDS = "60"
-STOP_SIGNALS = ("SIGTERM", "SIGUSR1", "SIGUSR2")
 
 
 class Checkpoint:
@@ -28,10 +29,23 @@ class Checkpoint:
         except ValueError:
             raise UserError("TIPMI_CHECKPOINT_SECONDS must be a number of seconds.") from None
         self._written = time.monotonic()
-        self._signal: int | None = None
+        self._held: list[int] = []
 
     def read(self) -> dict[str, Any] | None:
-        return torch.load(self.path, map_location="cpu", weights_only=True) if self.path.is_file() else None
+        if not self.path.is_file():
+            return None
+        with self.path.open("rb") as file:
+            try:
+                # torch writes checksums but does not look at them.
+                if ZipFile(file).testzip():
+                    raise BadZipFile
+                file.seek(0)
+                return torch.load(file, map_location="cpu")
+            except Exception as error:  # what damage raises depends on where it lies
+                if exhausted_device(error):
+                    raise
+        say(f"The checkpoint {self.path} is damaged, so the {self.path.stem} stage starts again.")
+        return None
 
     def write(self, state: dict[str, Any]) -> None:
         if is_lead():
@@ -43,28 +57,22 @@ class Checkpoint:
 
     @property
     def due(self) -> bool:
-        return self._signal is not None or time.monotonic() - self._written >= self.seconds
+        return bool(self._held) or time.monotonic() - self._written >= self.seconds
 
     @contextmanager
     def holding_signals(self) -> Iterator[None]:
-        """Hold a stop signal back until `release_signal`, so that the step in hand can be saved first."""
-        in_main = threading.current_thread() is threading.main_thread()
-        numbers = [getattr(signal, name) for name in STOP_SIGNALS if in_main and hasattr(signal, name)]
-        self._handlers = {number: signal.signal(number, self._hold) for number in numbers}
-        try:
+        """Hold stop signals back until `release_signals`, so that the step in hand can be saved first."""
+        with handling_stops(self._hold) as self._handlers:
             yield
-            self.release_signal()
-        finally:
-            for number, handler in self._handlers.items():
-                signal.signal(number, handler)
+            self.release_signals()
 
-    def release_signal(self) -> None:
-        """Let a held signal do what it would have done: end the process, or ask Slurm to requeue it."""
-        if (number := self._signal) is not None:
-            self._signal = None
+    def release_signals(self) -> None:
+        """Let each held signal do, in turn, what it would have done: end the process, or ask Slurm to requeue it."""
+        while self._held:
+            number = self._held.pop(0)
             signal.signal(number, self._handlers[number])
             signal.raise_signal(number)
             signal.signal(number, self._hold)
 
     def _hold(self, number: int, _: object) -> None:
-        self._signal = number
+        self._held.append(number)

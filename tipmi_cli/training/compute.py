@@ -9,6 +9,7 @@ import torch
 
 from tipmi_cli.errors import UserError
 from tipmi_cli.models.compute import Compute
+from tipmi_cli.progress import say
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 KEPT_BYTES = 1 << 30
@@ -24,21 +25,43 @@ def choose_compute(device: str = "auto", precision: str = "auto") -> Compute:
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         _keep_freed_memory()
-        native = torch.cpu._is_avx512_bf16_supported() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        native = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu.get_capabilities()["avx512_bf16"]
     if precision != "auto":
         return Compute(chosen, precision == "bf16", "as requested")
     return Compute(chosen, native, "the hardware has it natively" if native else "the hardware has no native bf16")
 
 
+def gpu_problem(index: int = 0) -> str | None:
+    """Why PyTorch cannot use this GPU. `device_count` asks the driver, so it also counts what the runtime rejects."""
+    count = torch.cuda.device_count()
+    if index >= count:
+        return f"There is no GPU {index}: PyTorch {torch.__version__} sees {count}"
+    if not torch.cuda.is_available():
+        return f"PyTorch cannot start the GPU: its driver may be too old for CUDA {torch.version.cuda}"
+    built_for = [int(number) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    major, minor = torch.cuda.get_device_capability(index)
+    if 10 * major + minor < min(built_for, default=0):
+        return f"GPU {index}, of compute capability {major}.{minor}, is too old for PyTorch {torch.__version__}"
+    return None
+
+
 def _choose_device(name: str) -> torch.device:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise UserError(f"--device takes auto, cpu, cuda or cuda:N, not {name!r}.")
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    if name == "cpu":
         return torch.device("cpu")
     index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
-    if index >= torch.cuda.device_count():
-        raise UserError(f"There is no GPU {index}: PyTorch sees {torch.cuda.device_count()}. Pass another --device.")
-    return torch.device("cuda", index)
+    if not (problem := gpu_problem(index)):
+        return torch.device("cuda", index)
+    remedy = "See Hardware in docs/training.md, or pass --device cpu."
+    # Processes under torchrun must all be on GPUs or all on the CPU.
+    if name != "auto" or (index and not gpu_problem()):
+        raise UserError(f"{problem}. {remedy}")
+    if re.match(r"\d|GPU-|MIG-", os.environ.get("CUDA_VISIBLE_DEVICES", os.environ.get("SLURM_JOB_GPUS", ""))):
+        raise UserError(f"{problem}, though Slurm or CUDA_VISIBLE_DEVICES gave this job a GPU. {remedy}")
+    if torch.cuda.device_count():
+        say(f"{problem}. Using the CPU.")
+    return torch.device("cpu")
 
 
 def _keep_freed_memory() -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from tipmi_cli.artifacts.fingerprints import fingerprint
 from tipmi_cli.errors import Failure
+from tipmi_cli.memory import memory_advice
 from tipmi_cli.models.base import Network
 from tipmi_cli.models.compute import Compute
 from tipmi_cli.models.feeds import Feed, apply
@@ -83,11 +84,12 @@ class Loop:
                 if self.checkpoint.due:
                     self._check_loss()
                     self.checkpoint.write(self.state())
-                    self.checkpoint.release_signal()
+                    self.checkpoint.release_signals()
         self.optimiser.zero_grad()
         if self.best is not None:
             self.network.load_state_dict(self.best)
 
+    @memory_advice("Lower --batch-size, --max-length or the size of the images, take a smaller --model")
     def _take_step(self, rows: Tensor) -> None:
         seed = derived_seed(self.settings.seed, self.step, distributed.rank())
         torch.default_generator.manual_seed(seed)

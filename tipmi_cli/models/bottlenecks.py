@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from tipmi_cli.data.values import Images, Numbers, Texts, Values, masked
-from tipmi_cli.errors import UserError
+from tipmi_cli.memory import memory_advice
 from tipmi_cli.models.base import Body, Classifier, Network
 from tipmi_cli.models.compute import Compute
-from tipmi_cli.models.feeds import scoring_batches
+from tipmi_cli.models.feeds import Feed, scoring_batches
 from tipmi_cli.models.image import ImageBody, TimmBody
 from tipmi_cli.models.text import PAD, TextBody
 
@@ -34,11 +34,8 @@ def _unet(encoder: str, pretrained: bool, **options: Any) -> torch.nn.Module:
 
 
 class UnetBody(TimmBody):
-    def build(self, name: str, pretrained: bool, sizing: dict[str, int]) -> None:
-        try:
-            self.model = _unet(f"tu-{name}", pretrained, **sizing)
-        except (ValueError, RuntimeError) as error:
-            raise UserError(f"A U-Net cannot use this encoder ({error}). Pass --mediator-model resnet18.") from error
+    def build(self, name: str, pretrained: bool, sizing: dict[str, int]) -> torch.nn.Module:
+        return _unet(f"tu-{name}", pretrained, **sizing)
 
 
 class SmallUnetBody(ImageBody):
@@ -70,6 +67,13 @@ class Segmenter(Network):
 class WriterBody(TextBody):
     auto_class = "AutoModelForSeq2SeqLM"
 
+    def __init__(self, folder: Path, pretrained: bool, max_length: int) -> None:
+        from transformers import GenerationConfig
+
+        super().__init__(folder, pretrained, max_length)
+        # A checkpoint's own beams, penalties and lengths suit its own task, and a saved run does not carry them.
+        self.model.generation_config = GenerationConfig.from_model_config(self.model.config)
+
 
 class Writer(Network):
     """Writes a text mediator of at most `outputs` tokens."""
@@ -85,6 +89,12 @@ class Writer(Network):
         assert isinstance(values, Texts)
         return Texts([PROMPT + text for text in values.texts])
 
+    def feed(self, values: Values, device: torch.device) -> Feed:
+        """Prompts or mediators to train on."""
+        assert isinstance(values, Texts)
+        self.body.check_vocabulary(values.texts, "Pass a multilingual seq2seq --mediator-model.")
+        return super().feed(values, device)
+
     def forward(self, ids: Tensor, targets: Tensor) -> Tensor:
         """Each row's summed negative log-likelihood and its number of tokens, [B, 2]."""
         labels = targets[:, : self.outputs]
@@ -98,8 +108,8 @@ class Writer(Network):
         """Greedy, in batches of similar length, and only once for each distinct input."""
         prompts = self.prompts(values).texts
         if new := [text for text in dict.fromkeys(prompts) if text not in self._written]:
-            feed = self.to(compute.device).eval().feed(Texts(new), compute.device)
-            with torch.no_grad(), compute.autocast():
+            feed = self.to(compute.device).eval().body.feed(Texts(new), compute.device)
+            with memory_advice(), torch.no_grad(), compute.autocast():
                 for rows in scoring_batches(feed, torch.arange(len(new))):
                     ids = feed.load(rows)
                     written = self.body.model.generate(

@@ -13,6 +13,7 @@ from tipmi_cli.models.base import SPEC_FILE, WEIGHTS_FILE, Body, Classifier, Net
 from tipmi_cli.models.bottlenecks import Regressor, Segmenter, SmallUnetBody, UnetBody, Writer, WriterBody
 from tipmi_cli.models.hub import BUILT_IN, model_folder
 from tipmi_cli.models.image import SmallCnn, TimmBody, TransformersImageBody
+from tipmi_cli.models.loading import reading
 from tipmi_cli.models.tabular import Mlp
 from tipmi_cli.models.text import TextBody
 
@@ -28,6 +29,7 @@ BODIES: dict[str, Any] = {
     "WriterBody": WriterBody,
 }
 NETWORKS = {"Classifier": Classifier, "Regressor": Regressor, "Segmenter": Segmenter, "Writer": Writer}
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 def new_body(model: str, values: Values, pretrained: bool, max_length: int | None) -> Body:
@@ -44,11 +46,19 @@ def new_body(model: str, values: Values, pretrained: bool, max_length: int | Non
         raise UserError(f"The model {model} cannot read {values.kind} values. Pass another --model.")
     folder = model_folder(model)
     if isinstance(values, Images):
-        return (TimmBody if _is_timm(folder) else TransformersImageBody)(folder, pretrained, values.size)
+        with reading(folder):
+            if _is_timm(folder):
+                return TimmBody(folder, pretrained, values.size)
+            image_body = TransformersImageBody(folder, pretrained, values.size)
+        image_body.keep_all_patches()
+        return image_body
     if _is_timm(folder):
         raise UserError(f"The model {model} reads images, not text. Pass another --model.")
     assert max_length is not None
-    return TextBody(folder, pretrained, max_length)
+    body = TextBody(folder, pretrained, max_length)
+    remedy = f"Pass a multilingual --model (and --mediator-model, for mbm), such as {MULTILINGUAL}."
+    body.check_vocabulary(values.texts, remedy)
+    return body
 
 
 def new_unet(model: str, size: int, pretrained: bool) -> Body:
@@ -56,18 +66,20 @@ def new_unet(model: str, size: int, pretrained: bool) -> Body:
         return SmallUnetBody(None, False, size)
     if model in BUILT_IN or not _is_timm(folder := model_folder(model)):
         raise UserError(f"A U-Net needs a timm encoder, and {model} is not one. Pass --mediator-model resnet18.")
-    return UnetBody(folder, pretrained, size)
+    with reading(folder, "If a U-Net cannot use this encoder, pass --mediator-model resnet18."):
+        return UnetBody(folder, pretrained, size)
 
 
 def load_network(folder: Path) -> Network:
     if not (folder / WEIGHTS_FILE).is_file():
         raise UserError(f"{folder} has no weights; a study may have discarded them. Delete it and train it again.")
-    saved = json.loads((folder / SPEC_FILE).read_text())
-    network = NETWORKS[saved["network"]](BODIES[saved["body"]](folder, False, **saved["spec"]), saved["outputs"])
-    weights = load_file(folder / WEIGHTS_FILE)
-    if weights.keys() != network.weights().keys():
-        raise UserError(f"The weights in {folder} do not fit the network that the installed libraries build.")
-    network.load_state_dict(weights, strict=False)
+    with reading(folder, "Its files are damaged: restore them from a copy, or delete it and train it again."):
+        saved = json.loads((folder / SPEC_FILE).read_text())
+        network = NETWORKS[saved["network"]](BODIES[saved["body"]](folder, False, **saved["spec"]), saved["outputs"])
+        weights = load_file(folder / WEIGHTS_FILE)
+        if weights.keys() != network.weights().keys():
+            raise UserError(f"The weights in {folder} do not fit the network that the installed libraries build.")
+        network.load_state_dict(weights, strict=False)
     return channels_last(network).eval()
 
 
@@ -79,4 +91,5 @@ def channels_last(network: Network) -> Network:
 
 
 def _is_timm(folder: Path) -> bool:
-    return "architecture" in json.loads((folder / "config.json").read_text())
+    with reading(folder):
+        return "architecture" in json.loads((folder / "config.json").read_text())

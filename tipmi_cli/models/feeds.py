@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from tipmi_cli.memory import memory_advice
 from tipmi_cli.models.compute import Compute
 from tipmi_cli.progress import track
 
@@ -27,6 +28,7 @@ def scoring_batches(feed: Feed, rows: Tensor) -> Iterator[Tensor]:
     return track(batches, "Scoring", len(batches))
 
 
+@memory_advice()
 def apply(network: nn.Module, step: Callable[[Tensor], Tensor], feed: Feed, rows: Tensor, compute: Compute) -> Tensor:
     """`step` of every batch of `rows` with `network` in evaluation mode; the results stay in order, on the device."""
     network.eval()

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from tipmi_cli.data.values import Images
 from tipmi_cli.models.base import Body
 from tipmi_cli.models.feeds import Feed
+from tipmi_cli.models.loading import fully_loaded
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SCORING_PIXELS = {"cpu": 1 << 18, "cuda": 1 << 23}
@@ -60,13 +62,15 @@ class TimmBody(ImageBody):
         trained_on = config.get("pretrained_cfg", config)
         super().__init__(size, trained_on.get("mean", IMAGENET_MEAN), trained_on.get("std", IMAGENET_STD))
         self.config = config
-        self.build(f"local-dir:{folder}", pretrained, {"img_size": size} if trained_on.get("fixed_input_size") else {})
+        sizing = {"img_size": size} if trained_on.get("fixed_input_size") else {}
+        self.model = fully_loaded(folder, lambda: self.build(f"local-dir:{folder}", pretrained, sizing))
 
-    def build(self, name: str, pretrained: bool, sizing: dict[str, int]) -> None:
+    def build(self, name: str, pretrained: bool, sizing: dict[str, int]) -> nn.Module:
         import timm
 
-        self.model = timm.create_model(name, pretrained=pretrained, num_classes=0, **sizing)
-        self.width = self.model.head_hidden_size
+        model = timm.create_model(name, pretrained=pretrained, num_classes=0, **sizing)
+        self.width = model.head_hidden_size
+        return model
 
     def forward(self, images: Tensor) -> Tensor:
         return self.model(self.normalised(images))
@@ -87,9 +91,19 @@ class TransformersImageBody(ImageBody):
         with torch.no_grad():
             self.width = self(torch.zeros(2, 3, size, size)).shape[1]
 
+    def keep_all_patches(self) -> None:
+        """A masked autoencoder drops most patches at random, even in evaluation mode."""
+        if self.model.config.model_type == "vit_mae":
+            self.model.config.mask_ratio = 0.0
+
     def forward(self, images: Tensor) -> Tensor:
-        resizing = {"interpolate_pos_encoding": True} if hasattr(self.model.config, "patch_size") else {}
-        hidden = self.model(pixel_values=self.normalised(images), **resizing).last_hidden_state
+        config = self.model.config
+        options: dict[str, Any] = {"interpolate_pos_encoding": True} if hasattr(config, "patch_size") else {}
+        if config.model_type == "vit_mae" and not config.mask_ratio:
+            # It would still shuffle the patches, and round differently each time.
+            patches = (self.spec["size"] // config.patch_size) ** 2
+            options["noise"] = torch.arange(patches, device=images.device).float().expand(images.shape[0], -1)
+        hidden = self.model(pixel_values=self.normalised(images), **options).last_hidden_state
         return hidden.mean(dim=(2, 3) if hidden.ndim == 4 else 1)
 
     def describe(self, folder: Path) -> None:

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 
 from tipmi_cli.artifacts.fingerprints import fingerprint
-from tipmi_cli.errors import Failure, UserError
+from tipmi_cli.errors import UserError
+from tipmi_cli.memory import memory_advice
 from tipmi_cli.models.compute import Compute
 from tipmi_cli.models.hub import model_identity
+from tipmi_cli.models.loading import reading
 
 # The paper does not give its prompt. The request comes last, where a small model still heeds it.
 CHAT_PROMPT = "Review: {review}\n\nSummarize this food review in one short sentence."
@@ -35,7 +37,7 @@ def summarize(
         prompts = [_prompt(tokenizer, review, chat) for review in batch]
         # A chat template writes its own special tokens.
         inputs = tokenizer(prompts, padding=True, add_special_tokens=not chat, return_tensors="pt").to(compute.device)
-        try:
+        with memory_advice("Rerun with a smaller --batch-size to go on"):
             outputs = model.generate(
                 input_ids=inputs.input_ids,
                 attention_mask=inputs.attention_mask,
@@ -44,8 +46,6 @@ def summarize(
                 num_beams=1,
                 pad_token_id=tokenizer.pad_token_id,
             )
-        except torch.OutOfMemoryError as error:
-            raise Failure("The summarizer ran out of memory. Rerun with a smaller --batch-size to go on.") from error
         written = outputs[:, inputs.input_ids.shape[1] :] if chat else outputs
         yield from zip(batch, tokenizer.batch_decode(written, skip_special_tokens=True), strict=True)
 
@@ -64,19 +64,17 @@ def _prompt(tokenizer: Any, review: str, chat: bool) -> str:
 def _load(folder: Path, dtype: torch.dtype) -> tuple[Any, Any]:
     import transformers
 
+    from tipmi_cli.models.transformers_models import load_pretrained
+
     remedy = "Pass --summarizer a chat model such as HuggingFaceTB/SmolLM2-135M-Instruct, or a seq2seq one such as T5."
-    transformers.logging.disable_progress_bar()
-    try:
+    with reading(folder, remedy):
         seq2seq = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False).is_encoder_decoder
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder, padding_side="right" if seq2seq else "left", truncation_side="right", trust_remote_code=False
         )
         if not seq2seq and not tokenizer.chat_template:
             raise UserError(f"{folder} is not a seq2seq model and has no chat template. {remedy}")
-        kind = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
-        model = kind.from_pretrained(folder, dtype=dtype, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise UserError(f"{folder} does not load as a summarizer ({str(error).splitlines()[0]}). {remedy}") from error
+        model = load_pretrained("AutoModelForSeq2SeqLM" if seq2seq else "AutoModelForCausalLM", folder, dtype)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     # A checkpoint's own length limits would overrule or contradict ours.
     model.generation_config.update(max_length=None, min_length=0)

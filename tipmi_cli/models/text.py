@@ -12,31 +12,49 @@ from tipmi_cli.data.values import Store, Texts
 from tipmi_cli.errors import UserError
 from tipmi_cli.models.base import Body
 from tipmi_cli.models.feeds import Feed
+from tipmi_cli.progress import say
 
 PAD = -1
 LENGTH_STEP = 8
 """Batches are padded to a multiple of this, so that few shapes need their kernels chosen."""
 CHUNK = 2048
 SCORING_BATCH = {"cpu": 32, "cuda": 256}
+UNKNOWN_NOTED, UNKNOWN_REFUSED = 0.02, 0.25
+"""Shares of unknown tokens. Emoji and rare signs reach the first; a script that the model lacks passes the second."""
 
 
 class TextBody(Body):
     auto_class = "AutoModel"
 
-    def __init__(self, folder: Path, pretrained: bool, max_length: int) -> None:
+    def __init__(self, folder: Path, pretrained: bool, max_length: int, pooled: bool = True) -> None:
+        """With `pooled`, the features are the pooler's if the model has one; otherwise they are the tokens' mean."""
         from tipmi_cli.models.transformers_models import load_tokenizer, load_transformer
 
         super().__init__()
-        self.spec = {"max_length": max_length}
         self.max_length = max_length
         self.model = load_transformer(self.auto_class, folder, pretrained, "input_ids")
         self.tokenizer = load_tokenizer(folder)
+        self.pooled = pooled and not (pretrained and _has_untrained_pooler(self.model))
+        self.spec = {"max_length": max_length} | ({} if self.pooled else {"pooled": False})
         self.width = self.model.config.hidden_size
         limit = min(getattr(self.model.config, "max_position_embeddings", max_length), self.tokenizer.model_max_length)
         if max_length > limit:
             raise UserError(f"This model reads at most {limit} tokens. Pass --max-length {limit} or less.")
         if self.auto_class == "AutoModel" and self.model.config.is_encoder_decoder:
             self.model = self.model.get_encoder()
+
+    def check_vocabulary(self, texts: Sequence[str], remedy: str) -> None:
+        """Texts that differ only in unknown tokens look the same to the model. Judged on an even sample."""
+        if not (sample := list(texts[:: len(texts) // CHUNK + 1])):
+            return
+        encoded = self.tokenizer(sample, add_special_tokens=False, truncation=True, max_length=self.max_length)
+        ids = list(chain(*encoded["input_ids"]))
+        share = ids.count(self.tokenizer.unk_token_id) / max(1, len(ids))
+        finding = f"{share:.0%} of the texts' tokens are unknown to the model"
+        if share > UNKNOWN_REFUSED:
+            raise UserError(f"{finding}, so it cannot read them. {remedy}")
+        if share > UNKNOWN_NOTED:
+            say(f"{finding}, which cannot tell them apart.")
 
     def tokens(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Ids [N, max_length] and lengths [N]. A text that was cut counts as one token longer than the limit."""
@@ -71,10 +89,16 @@ class TextBody(Body):
     def forward(self, ids: Tensor) -> Tensor:
         present = ids != PAD
         output = self.model(input_ids=ids.clamp(min=0), attention_mask=present)
-        if getattr(output, "pooler_output", None) is not None:
+        if self.pooled and getattr(output, "pooler_output", None) is not None:
             return output.pooler_output
         return (output.last_hidden_state * present[..., None]).sum(1) / present.sum(1, keepdim=True).clamp(min=1)
 
     def describe(self, folder: Path) -> None:
         self.model.config.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
+
+
+def _has_untrained_pooler(model: torch.nn.Module) -> bool:
+    """Its bias is still zero, whether the weights lack the pooler or hold one that pretraining never used."""
+    biases = [tensor for name, tensor in model.named_parameters() if name.startswith("pooler.") and "bias" in name]
+    return bool(biases) and not any(bias.any() for bias in biases)

@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import signal
 import subprocess
 import sys
 import time
@@ -15,6 +16,18 @@ from tipmi_cli.studies import study as studies
 
 TIPMI = [sys.executable, "-m", "tipmi_cli"]
 OFTEN = os.environ | {"TIPMI_CHECKPOINT_SECONDS": "0.05"}
+ANNOUNCING = """
+from pathlib import Path
+from tipmi_cli.commands.app import main
+
+if __name__ == "__main__":
+    main()
+else:
+    from tipmi_cli.training.loop import Loop
+
+    Loop._end_epoch = lambda _: Path("training").touch()
+"""
+"""A program whose workers, which import it too, say when they are training."""
 
 
 @pytest.fixture
@@ -41,6 +54,22 @@ def test_a_killed_study_resumes_and_leaves_no_worker(tipmi, tmp_path, monkeypatc
     assert (workspace / "dataset/manifest.json").stat().st_mtime_ns == prepared
     tipmi("baseline", "l2", "--epochs", 5, "--name", "calm", "--work", workspace)
     assert weights(workspace / "runs/l2") == weights(workspace / "runs/calm")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
+def test_the_workers_of_a_stopped_study_save_their_state(tmp_path, number):
+    (tmp_path / "one.yaml").write_text("sources: {digits: {prepare: {size: 16}}}\nmethods: {l2: {epochs: 9999}}")
+    (tmp_path / "program.py").write_text(ANNOUNCING)
+    command = [sys.executable, "program.py", "study", "one.yaml", "--jobs", "1"]
+    never = os.environ | {"TIPMI_CHECKPOINT_SECONDS": "9999"}
+    with subprocess.Popen(command, cwd=tmp_path, env=never, stdout=subprocess.PIPE) as study:
+        while study.poll() is None and not (tmp_path / "training").exists():
+            time.sleep(0.05)
+        study.send_signal(number)
+        assert study.wait(60) != 0
+        if number == signal.SIGKILL:
+            study.communicate(timeout=60)  # the pipe closes when the worker has gone too
+    assert any(tmp_path.rglob(".l2.partial/*/model.pt"))
 
 
 def test_two_processes_on_one_run(tipmi, work):

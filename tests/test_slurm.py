@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -92,10 +93,17 @@ def cluster(tmp_path_factory, monkeypatch):
             daemon.wait()
 
 
+def test_slurm_accepts_the_example_scripts(cluster):
+    for script in (Path(__file__).parents[1] / "examples/slurm").glob("*.sbatch"):
+        subprocess.run(["sbatch", "--test-only", "--cpus-per-task=1", "--mem=1G", script], check=True)
+
+
 def test_a_requeued_study_ends_with_the_local_numbers(cluster, tipmi, tmp_path):
     (tmp_path / "small.yaml").write_text(STUDY)
     command = [sys.executable, "-m", "tipmi_cli", "study", "small.yaml", "--on", "slurm", "--work", "cluster"]
-    study = subprocess.Popen(command, env=os.environ | {"TIPMI_CHECKPOINT_SECONDS": "0.2"})
+    # As from inside another job, whose memory srun would find at odds with the study's own.
+    inherited = {"SLURM_JOB_ID": "999", "SLURM_MEM_PER_CPU": "500", "CUDA_VISIBLE_DEVICES": "0"}
+    study = subprocess.Popen(command, env=os.environ | inherited | {"TIPMI_CHECKPOINT_SECONDS": "0.2"})
     workspace = tmp_path / "cluster/workspaces/digits/default/seed-0"
     try:
         wait_until(lambda: any(workspace.glob("runs/.l2,epochs=60.partial/*/model.pt")) or study.poll() is not None)

@@ -96,8 +96,25 @@ def test_options_may_be_spelt_as_users_type_them(tipmi, tmp_path):
     assert expected in tipmi("study", "own.yaml", "--dry-run").out
 
 
-@pytest.mark.parametrize("script", sorted(EXAMPLES.glob("slurm/*")), ids=lambda path: path.name)
-def test_batch_scripts_parse_and_use_real_options(script):
-    subprocess.run(["bash", "-n", script], check=True)
-    for command in re.findall(r'^exec tipmi ((?:teach|evaluate).*) "\$@"$', script.read_text(), re.MULTILINE):
-        program().parse(shlex.split(command.replace("$SLURM_ARRAY_TASK_ID", "0")))
+def test_batch_scripts_parse_and_use_real_options(tmp_path):
+    """The scripts run with stand-ins, which note each command line that would reach the program."""
+    stand_ins = {
+        "tipmi": 'echo "${*@Q}" >> commands',
+        "torchrun": 'while [ "$1" != tipmi_cli ]; do shift || exit; done; shift; tipmi "$@"',
+        "sbatch": 'env >> seen; while [[ $1 = --* ]]; do shift; done; SLURM_ARRAY_TASK_ID=0 bash "$@" && echo 1',
+    }
+    for name, body in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:/usr/bin:/bin", "SLURM_CPUS_PER_TASK": "4", "SLURM_CONF": "kept"}
+    for script, *arguments in (["pipeline.sh", "work", "digits", "--size", "16"], ["torchrun.sbatch", "mbm"]):
+        subprocess.run(["bash", EXAMPLES / "slurm" / script, *arguments], cwd=tmp_path, env=environment, check=True)
+    commands = [shlex.split(line) for line in (tmp_path / "commands").read_text().splitlines()]
+    assert [command[0] for command in commands] == ["prepare", "teach", "distill", "baseline", "evaluate", "mbm"]
+    for command in commands:
+        program().parse(command)
+    assert set(re.findall(r"^SLURM_\w+", (tmp_path / "seen").read_text(), re.MULTILINE)) == {"SLURM_CONF"}
+
+
+def test_the_prepare_job_can_hold_the_papers_summarizer():
+    assert int(re.search(r"--mem=(\d+)G", (EXAMPLES / "slurm/prepare.sbatch").read_text())[1]) > 7 * 4

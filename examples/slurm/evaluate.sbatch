@@ -2,6 +2,7 @@
 # Usage: sbatch evaluate.sbatch [RUN...] [options]
 #SBATCH --job-name=tipmi-evaluate
 #SBATCH --time=01:00:00
+#SBATCH --cpus-per-task=4
 #SBATCH --mem=8G
 #SBATCH --requeue
 #SBATCH --open-mode=append

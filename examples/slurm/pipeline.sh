@@ -7,6 +7,11 @@ here=$(dirname "$0")
 export TIPMI_WORK=$1
 shift
 
+# Run from inside a job, this script must not hand that job's resources down to the new ones.
+for name in "${!SLURM_@}" "${!SLURMD_@}" "${!SRUN_@}" CUDA_VISIBLE_DEVICES; do
+    [[ $name =~ ^SLURM_(CONF|CLUSTERS|JWT) ]] || unset "$name"
+done
+
 # A failure cancels what depends on it, instead of leaving it in the queue.
 submit() { sbatch --parsable --kill-on-invalid-dep=yes "$@" | cut -d';' -f1; }
 

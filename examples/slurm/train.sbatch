@@ -2,6 +2,7 @@
 # Usage: sbatch train.sbatch distill|mbm|baseline METHOD [options]
 #SBATCH --job-name=tipmi-train
 #SBATCH --time=12:00:00
+#SBATCH --cpus-per-task=4
 #SBATCH --mem=8G
 #SBATCH --requeue
 #SBATCH --open-mode=append

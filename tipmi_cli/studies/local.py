@@ -2,17 +2,21 @@
 
 import multiprocessing
 import os
+import signal
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 
 from tipmi_cli.parallel import cpu_count
 from tipmi_cli.progress import say
+from tipmi_cli.signals import handling_stops
 from tipmi_cli.studies.job import Job
 from tipmi_cli.studies.stages import Stage
 
 MAX_CPU_WORKERS = 8
+SECONDS_TO_SAVE = 60
 
 
 class Worker:
@@ -36,10 +40,19 @@ class Worker:
 def run_locally(stages: list[Stage], job: Job, jobs: int | None) -> None:
     workers = [Worker(job.environment() | devices) for devices in _slots(jobs, job.threads)]
     say(f"Running {len(stages):,} stages, {len(workers)} at a time.")
+    others = set(multiprocessing.active_children())
+
+    def stop(number: int, _: object) -> None:
+        """A worker that is training saves its state first, and `shutdown` waits for that."""
+        for process in set(multiprocessing.active_children()) - others:
+            process.terminate()
+        raise SystemExit(128 + number)
+
     try:
-        for count, (stage, done) in enumerate(_schedule(stages, job, workers), 1):
-            outcome = "done" if done else "not run" if stage.is_blocked() else "FAILED"
-            say(f"[{count}/{len(stages)}] {stage.title}: {outcome}")
+        with handling_stops(stop):
+            for count, (stage, done) in enumerate(_schedule(stages, job, workers), 1):
+                outcome = "done" if done else "not run" if stage.is_blocked() else "FAILED"
+                say(f"[{count}/{len(stages)}] {stage.title}: {outcome}")
     finally:
         for worker in workers:
             worker.pool.shutdown(cancel_futures=True)
@@ -71,9 +84,11 @@ def _schedule(stages: list[Stage], job: Job, workers: list[Worker]) -> Iterator[
 def _slots(jobs: int | None, threads: int) -> list[dict[str, str]]:
     import torch
 
-    if not (count := torch.cuda.device_count()):
+    from tipmi_cli.training.compute import gpu_problem
+
+    if gpu_problem():
         return [{}] * (jobs or max(1, min(MAX_CPU_WORKERS, cpu_count() // threads)))
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
     return [{"CUDA_VISIBLE_DEVICES": gpus[slot % count]} for slot in range(jobs or count)]
 
@@ -88,4 +103,6 @@ def _end_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(SECONDS_TO_SAVE)
     os._exit(1)

@@ -1,9 +1,12 @@
 """Runs a study as Slurm job arrays. All are submitted at once, so they go on if this process does not."""
 
 import getpass
+import os
 import shutil
 import subprocess
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +23,8 @@ MAX_ARRAY = 1000
 MAX_TIMEOUTS = 100
 LONGEST_PAUSE = 30
 MAX_SILENT_POLLS = 20
+SITE_VARIABLES = ("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
+"""Names that start so say where and how to submit; Slurm's others describe the job that is submitting."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,18 @@ def arrays(stages: list[Stage]) -> list[list[Stage]]:
     return [group[start : start + MAX_ARRAY] for group in ordered for start in range(0, len(group), MAX_ARRAY)]
 
 
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """Jobs inherit the environment, and `srun` would take a submitting job's resources for their own."""
+    from submitit.helpers import clean_env
+
+    site = {name: value for name, value in os.environ.items() if name.startswith(SITE_VARIABLES)}
+    with clean_env(["CUDA_VISIBLE_DEVICES"]):
+        os.environ.update(site)
+        yield
+
+
+@_outside_any_job()
 def submit(stages: list[Stage], job: Job, slurm: Slurm, work: Path) -> None:
     import submitit
 

@@ -105,8 +105,8 @@ class Study(Experiment):
     seeds: Annotated[list[int], BeforeValidator(_seeds), AfterValidator(_distinct), Field(min_length=1)] = [0]
     only: Only = Only()
     keep: Annotated[Literal["all", "selected", "none"], BeforeValidator(lambda value: str(value).lower())] = "all"
-    threads: Annotated[int, Field(ge=1, le=256)] = 1
     slurm: Slurm = Slurm()
+    threads: int = Field(default_factory=lambda given: given["slurm"].cpus or 1, ge=1, le=256)
 
     def experiments(self) -> dict[str, Source]:
         """Each chosen source, with what the file gives for all of them filled in."""
@@ -143,7 +143,8 @@ def read_study(path: Path, only: list[str] | None = None) -> Study:
     try:
         study = Study.model_validate(content)
     except ValidationError as error:
-        problems = [f"{'.'.join(map(str, found['loc']))}: {_reworded(found)}" for found in error.errors()]
+        mistakes = [found for found in error.errors() if found["type"] != "default_factory_not_called"]
+        problems = [f"{'.'.join(map(str, found['loc']))}: {_reworded(found)}" for found in mistakes]
         raise UserError(f"{path}: {'; '.join(problems[:8])}.") from None
     known, chosen = study.names(), study.only.model_dump()
     for kind, names in chosen.items():

@@ -1,8 +1,6 @@
 """GPUs that cannot be used, memory that runs out, and the CPUs of a job. The GPUs are pretended."""
 
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -10,6 +8,7 @@ import torch
 from toy import prepare_toy
 
 from tipmi_cli import load_run
+from tipmi_cli.commands import app
 from tipmi_cli.commands.study import program
 from tipmi_cli.errors import Failure, UserError
 from tipmi_cli.models.tabular import Mlp
@@ -108,15 +107,13 @@ def test_a_job_has_the_lesser_of_its_bound_and_its_reserved_cpus(monkeypatch, bo
     assert cpu_count() == expected
 
 
-def test_torch_keeps_to_the_reserved_cpus():
-    script = """
-from tipmi_cli.commands import app
-app.run = lambda: print(__import__("torch").get_num_threads())
-app.main()
-"""
-    environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
-    output = subprocess.check_output([sys.executable, "-c", script], env=environment | {"SLURM_CPUS_PER_TASK": "1"})
-    assert output.split() == [b"1"]
+@pytest.mark.parametrize(("given", "threads"), [({}, "4"), ({"OMP_NUM_THREADS": "2"}, "2")])
+def test_the_libraries_are_told_of_cpus_that_are_reserved_but_not_bound(monkeypatch, given, threads):
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "environ", {"SLURM_CPUS_PER_TASK": "4"} | given)
+    monkeypatch.setattr(app, "run", lambda: os.environ.get("OMP_NUM_THREADS"))
+    with pytest.raises(SystemExit, match=f"^{threads}$"):
+        app.main()
 
 
 def test_a_study_computes_on_the_cpus_that_it_reserves(tmp_path):

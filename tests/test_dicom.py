@@ -2,6 +2,8 @@ import contextlib
 import importlib.util
 import io
 import logging
+import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -12,13 +14,113 @@ from oai_files import PATIENT, dicom
 from pydicom import uid
 
 from tipmi_cli.errors import UserError
-from tipmi_cli.sources.dicom import MissingDecoder, is_dicom, read_dicom
+from tipmi_cli.sources.dicom import MissingDecoder, is_dicom, read_dicom, stored_values
+from tipmi_cli.sources.images import image_reader, images_in
+from tipmi_cli.sources.masks import read_mask
 
+SAMPLES = Path(pydicom.__file__).parent / "data/test_files"
 RAMP = np.linspace(0, 4095, 64 * 48).reshape(64, 48).astype(np.uint16)
 
 
 def read(content):
     return read_dicom(io.BytesIO(content))
+
+
+def shown(folder, values, *arguments, scale=(0, 4096), **tags):
+    """The first row of an image whose rows all hold `values`, as a dataset with that scale reads it."""
+    (folder / "a.dcm").write_bytes(dicom(np.tile(values, (len(values), 1)), *arguments, **tags))
+    return image_reader({"size": len(values), "scale": scale})(folder / "a.dcm")[0, :, 0].tolist()
+
+
+def lut(first, bits, entries):
+    table = pydicom.Dataset()
+    table.add_new("LUTDescriptor", "US", [len(entries), first, bits])
+    table.add_new("LUTData", "US", entries)
+    return [table]
+
+
+WINDOW = {"WindowCenter": 1500.5, "WindowWidth": 1001}
+
+
+@pytest.mark.parametrize(
+    ("tags", "expected"),
+    [
+        ({}, [0, 62, 75, 125, 249]),
+        (WINDOW, [0, 0, 51, 255, 255]),
+        ({"WindowCenter": [1500.5, 40], "WindowWidth": [1001, 400]}, [0, 0, 51, 255, 255]),
+        (WINDOW | {"RescaleSlope": 2, "RescaleIntercept": -1000}, [0, 0, 102, 255, 255]),
+        (WINDOW | {"VOILUTFunction": "SIGMOID"}, [1, 30, 59, 224, 255]),
+        (WINDOW | {"PresentationLUTShape": "INVERSE"}, [255, 255, 204, 0, 0]),
+        (WINDOW | {"photometric": "MONOCHROME1"}, [255, 255, 204, 0, 0]),
+        (WINDOW | {"photometric": "MONOCHROME1", "PresentationLUTShape": "INVERSE"}, [255, 255, 204, 0, 0]),
+        ({"PresentationLUTShape": "INVERSE"}, [255, 193, 180, 130, 6]),
+        (WINDOW | {"VOILUTSequence": lut(1000, 8, [at // 2 for at in range(400)])}, [0, 0, 100, 199, 199]),
+        ({"VOILUTSequence": lut(1000, 12, [at * 4 for at in range(1024)])}, [0, 0, 50, 249, 255]),
+        ({"WindowCenter": 0, "WindowWidth": 0}, [0, 62, 75, 125, 249]),
+        ({"WindowCenter": None, "WindowWidth": None}, [0, 62, 75, 125, 249]),
+        ({"RescaleSlope": None, "RescaleIntercept": None}, [0, 62, 75, 125, 249]),
+        ({"PixelPaddingValue": 4000}, [0, 62, 75, 125, 0]),
+        (WINDOW | {"PixelPaddingValue": 4000, "PixelPaddingRangeLimit": 2000}, [0, 0, 51, 0, 0]),
+        ({"photometric": "MONOCHROME1", "PixelPaddingValue": 0}, [0, 193, 180, 130, 6]),
+    ],
+)
+def test_the_header_says_how_values_are_shown(tmp_path, tags, expected):
+    assert shown(tmp_path, np.uint16([0, 1000, 1200, 2000, 4000]), **tags) == expected
+
+
+def test_padding_does_not_set_the_scale_and_eight_bits_need_none(tmp_path):
+    assert shown(tmp_path, np.int16([-2000, 0, 256, 1024]), scale=None, PixelPaddingValue=-2000) == [0, 0, 64, 255]
+    assert shown(tmp_path, np.uint8([10, 20, 90])) == [10, 20, 90]
+
+
+def test_a_run_without_a_scale_reads_by_percentiles(tmp_path):
+    (tmp_path / "a.dcm").write_bytes(dicom(RAMP[:48], **WINDOW))
+    assert np.array_equal(image_reader({"size": 48})(tmp_path / "a.dcm")[..., 0], read(dicom(RAMP[:48])).pixels)
+
+
+def test_a_label_map_keeps_its_labels(tmp_path):
+    labels = np.arange(16, dtype=np.uint16).reshape(4, 4) % 3
+    (tmp_path / "m.dcm").write_bytes(dicom(labels, **WINDOW))
+    assert np.array_equal(read_mask(tmp_path / "m.dcm", 4, [1]).pixels, 255 * (labels == 1))
+    with pytest.raises(UserError, match="values 1, 2"):
+        read_mask(tmp_path / "m.dcm", 4)
+
+
+def test_twelve_bit_jpeg(capfd):
+    pytest.importorskip("gdcm")
+    values = stored_values(SAMPLES / "JPGExtended.dcm")
+    # As libjpeg-turbo decodes it.
+    assert (values.shape, values.max(), values.sum()) == ((1024, 256), 264, 3767007)
+    assert not capfd.readouterr().err
+
+
+def test_an_index_or_a_report_is_passed_over_in_a_folder_and_named_if_asked_for(tmp_path):
+    for name, sample in (("DICOMDIR", "dicomdirtests/DICOMDIR"), ("report.dcm", "test-SR.dcm")):
+        (tmp_path / name).write_bytes((SAMPLES / sample).read_bytes())
+        with pytest.raises(UserError, match="holds no image"):
+            read_dicom(tmp_path / name)
+    (tmp_path / "001").write_bytes(dicom(RAMP))
+    (tmp_path / "cut.dcm").write_bytes(dicom(RAMP)[:400])
+    assert [path.name for path in images_in(tmp_path)] == ["001", "cut.dcm"]
+
+
+def test_a_deflated_file_is_measured_before_it_is_unpacked(monkeypatch):
+    def deflated(values):
+        dataset, file = pydicom.dcmread(io.BytesIO(dicom(values))), io.BytesIO()
+        dataset.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+        dataset.save_as(file)
+        return file.getvalue()
+
+    monkeypatch.setattr("tipmi_cli.sources.dicom.MAX_INFLATED_BYTES", 2**20)
+    assert np.array_equal(read(deflated(RAMP)).pixels, read(dicom(RAMP)).pixels)
+    content = deflated(np.zeros((6000, 6000), np.uint16))
+    tracemalloc.start()
+    try:
+        with pytest.raises(UserError, match="unpacks to more than 1 MB"):
+            read(content)
+        assert tracemalloc.get_traced_memory()[1] < 6000 * 6000 * 2
+    finally:
+        tracemalloc.stop()
 
 
 def test_twelve_bits_declared_as_sixteen_fill_the_range_despite_a_hot_pixel():

@@ -3,12 +3,17 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
+from tipmi_cli import progress
+from tipmi_cli.data import source_files
 from tipmi_cli.data.near_duplicates import straddling_pairs
 from tipmi_cli.errors import UserError
+from tipmi_cli.sources import masks
 from tipmi_cli.sources.backgrounds import find_backgrounds, store_backgrounds
-from tipmi_cli.sources.images import image_picture, looks_like_mask, read_image, read_mask
+from tipmi_cli.sources.images import NO_SCALE, image_picture, image_reader, images_in, looks_like_mask, read_image
+from tipmi_cli.sources.pictures import PictureColumn, Pictures
+from tipmi_cli.sources.problems import Problems
 
 # No turn or flip leaves these as they were.
 GREY = np.kron(np.array([[0, 80], [160, 255]], np.uint8), np.ones((16, 16), np.uint8))
@@ -17,6 +22,35 @@ OBJECT = GREY == 80
 
 def saved(path, image, **options):
     (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(path, **options)
+    return path
+
+
+def read_mask(*arguments):
+    return masks.read_mask(*arguments).pixels
+
+
+def stored(folder, images=(), outlines=(), size=32, values=None, **options):
+    """The arrays and the preprocessing by role, as `prepare` stores them."""
+    columns = [PictureColumn("input", False, images), PictureColumn("mediator", True, outlines)]
+    columns = [column for column in columns if column.paths]
+    rows = range(2, 2 + len(columns[0].paths))
+    preprocessing = Pictures(columns, rows, size, values, **options).store(folder, Problems("t.csv")).preprocessing
+    return {role: np.load(folder / f"{role}.npy") for role in preprocessing}, preprocessing
+
+
+def disc(side=128, radius=30):
+    y, x = np.mgrid[:side, :side]
+    return np.hypot(x - 0.4 * side, y - 0.45 * side) / radius
+
+
+def deep_png(path, colours):
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in colours)
+    header = struct.pack(">IIBBBBB", colours.shape[1], len(colours), 16, 2, 0, 0, 0)
+    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND")
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks)))
     return path
 
 
@@ -48,9 +82,10 @@ IMAGES = {
 }
 
 
+@pytest.mark.parametrize("preprocessing", [None, NO_SCALE])
 @pytest.mark.parametrize("kind", IMAGES)
-def test_every_kind_of_image_shows_the_same_picture(tmp_path, kind):
-    pixels = read_image(IMAGES[kind](tmp_path), 32)
+def test_every_kind_of_image_shows_the_same_picture(tmp_path, kind, preprocessing):
+    pixels = read_image(IMAGES[kind](tmp_path), 32, preprocessing)
     assert pixels.shape == (32, 32, 3) and pixels.dtype == np.uint8
     assert np.abs(pixels[8::16, 8::16].astype(int) - GREY[8::16, 8::16, None]).max() <= 2
 
@@ -70,12 +105,46 @@ def test_dicom_without_an_extension(tmp_path):
     assert (read_image(tmp_path / "001", 32)[..., 0] == GREY).all()
 
 
+@pytest.mark.parametrize("unit", [np.uint16(1), np.float32(1 / 4096)])
+def test_a_marker_leaves_the_tissue_as_it_was_in_prepare_and_in_predict(tmp_path, unit):
+    tissue = np.random.default_rng(0).integers(0, 4000, (32, 32), np.uint16)
+    tissue[16:] = 2024
+    marked = tissue.copy()
+    marked[:4, :8] = 16000
+    paths = [saved(tmp_path / f"{at}.tif", it * unit) for at, it in enumerate([tissue, marked, tissue // 2, marked])]
+    paths.insert(1, saved(tmp_path / "plain.png", GREY))
+    arrays, preprocessing = stored(tmp_path, paths)
+    assert arrays["input"][:, 20, 20, 0].tolist() == [126, 255, 126, 63, 126]
+    assert preprocessing["input"]["scale"] == [0, 4096 * unit]
+    assert np.array_equal([image_reader(preprocessing["input"])(path) for path in paths], arrays["input"])
+    # A run that records no scale.
+    assert [image_reader({"size": 32})(saved(tmp_path / "a.png", it))[20, 20, 0] for it in (tissue, marked)] == [
+        126,
+        32,
+    ]
+
+
+def test_the_scale_follows_an_offset_and_not_an_odd_image(tmp_path, capsys):
+    images = [32000 + 4 * GREY.astype(np.uint16)] * 23 + [GREY.astype(np.uint16) * 257]
+    arrays, _ = stored(tmp_path, [saved(tmp_path / f"{at}.png", it) for at, it in enumerate(images)])
+    assert np.abs(arrays["input"][0, ..., 0].astype(int) - GREY).max() <= 1
+    assert "convert them to the same: row 25" in capsys.readouterr().err
+
+
+def test_twelve_bits_in_a_file_of_sixteen_bit_colour(tmp_path):
+    colours = np.dstack([GREY, GREY.T, GREY // 3]).astype(np.uint16)
+    path = deep_png(tmp_path / "a.png", colours * 16 + 7)
+    assert np.abs(stored(tmp_path, [path])[0]["input"][0].astype(int) - colours).max() <= 1
+    assert (read_mask(deep_png(path, np.dstack([OBJECT] * 3)), 32) == OBJECT * 255).all()
+
+
 MASKS = {
     "0/1": OBJECT.astype(np.uint8),
     "0/255": OBJECT * np.uint8(255),
     "one-bit": OBJECT,
     "16-bit": OBJECT.astype(np.uint16),
     "palette": palette(OBJECT, [68, 1, 84, 253, 231, 36]),
+    "palette-with-the-object-first": palette(~OBJECT, [255, 0, 0, 0, 0, 0]),
     "grey-palette": palette(~OBJECT, [255, 255, 255, 0, 0, 0]),
     "red": OBJECT[..., None] * np.uint8([200, 0, 0]),
     "white-on-opaque-black": np.dstack([OBJECT] * 3 + [np.ones_like(OBJECT)]) * np.uint8(255),
@@ -91,7 +160,9 @@ def test_every_coding_of_a_mask_gives_the_same_object(tmp_path, kind):
 
 
 def test_graded_empty_and_larger_masks(tmp_path):
-    assert (read_mask(saved(tmp_path / "m.png", GREY), 32) == GREY).all()
+    for soft in (np.exp(-(disc() ** 2)), np.clip(15 * (1 - disc()), 0, 1), np.clip(2 - 2 * disc(), 0, 1)):
+        grades = np.rint(255 * soft / soft.max()).astype(np.uint8)
+        assert (read_mask(saved(tmp_path / "m.png", grades), 128) == grades).all()
     assert not read_mask(saved(tmp_path / "m.png", GREY * 0), 32).any()
     large = saved(tmp_path / "m.png", MASKS["0/255"].repeat(7, axis=0).repeat(3, axis=1))
     assert ((read_mask(large, 32) > 127) == OBJECT).all()
@@ -109,9 +180,81 @@ def test_label_maps_need_their_values(tmp_path, as_palette):
     assert (read_mask(path, 32, [1, 2]) > 0).mean() == 0.5
 
 
-def test_a_mask_of_several_colours_is_refused(tmp_path):
+@pytest.mark.parametrize("name", ["m.png", "m.jpg"])
+@pytest.mark.parametrize("labels", [[85, 170, 255], [51, 102, 153, 204, 255]])
+def test_labels_spread_over_the_grey_levels_are_not_grades(tmp_path, name, labels):
+    levels = np.uint8([*labels, 0])[np.minimum(disc(256, 20).astype(int), len(labels))]
+    path = saved(tmp_path / name, levels)
+    with pytest.raises(UserError, match=r"label map.*--mask-values"):
+        read_mask(path, 256)
+    assert ((read_mask(path, 256, labels[1:2]) > 0) != (levels == labels[1])).mean() < 0.002
+
+
+@pytest.mark.parametrize("colour", [(255, 255, 255), (0, 255, 0), (255, 0, 0), (0, 0, 255), (128, 0, 0)])
+def test_jpeg_noise_is_no_part_of_the_object(tmp_path, colour):
+    inside = disc() < 1
+    path = saved(tmp_path / "m.jpg", inside[..., None] * np.uint8(colour), quality=75)
+    for values in (None, [0]):
+        mask = read_mask(path, 128, values)
+        assert set(np.unique(mask)) == {0, 255} and ((mask > 0) != (inside == (values is None))).mean() < 0.005
+
+
+def test_jpeg_noise_is_removed_from_a_png_too(tmp_path):
+    with Image.open(saved(tmp_path / "m.jpg", (disc() < 1) * np.uint8(255))) as noisy:
+        assert (read_mask(saved(tmp_path / "m.png", noisy), 128) == 255 * (disc() < 1)).all()
+
+
+@pytest.mark.parametrize(
+    ("drawn", "value"),
+    [
+        (lambda inside: ~inside * np.uint8(255), 0),
+        (lambda inside: palette(inside, [255, 255, 255, 0, 0, 0]), 1),
+        (lambda inside: palette(~inside, [255, 0, 0, 255, 255, 255]), 0),
+    ],
+)
+def test_inverted_masks_stop_and_name_the_value_that_settles_them(tmp_path, drawn, value):
+    inside = disc(32, 8) < 1
+    paths = [saved(tmp_path / "m.png", drawn(inside))] * 3
+    with pytest.raises(
+        UserError, match=f"rows 2-4: the mask looks inverted.* --mask-values {value} if the object is the inner"
+    ):
+        stored(tmp_path, outlines=paths)
+    assert (stored(tmp_path, outlines=paths, values=[value])[0]["mediator"][..., 0] == 255 * inside).all()
+
+
+def test_one_large_object_passes_and_one_inverted_mask_does_not(tmp_path):
+    small, large = (saved(tmp_path / f"{radius}.png", disc(32, radius) < 1) for radius in (8, 22))
+    assert stored(tmp_path, outlines=[small] * 20 + [large])[0]["mediator"][-1].mean() > 240
+    with pytest.raises(UserError, match=r"row 22: the mask looks inverted.*Invert these"):
+        stored(tmp_path, outlines=[small] * 20 + [saved(tmp_path / "m.png", disc(32, 8) > 1)])
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+@pytest.mark.parametrize("drawn_on", ["upright", "stored"])
+def test_a_mask_stays_on_the_object_of_a_turned_photo(tmp_path, orientation, drawn_on):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    pixels = np.zeros((32, 64), np.uint8)
+    pixels[4:12, 8:40] = 255
+    photo = saved(tmp_path / "a.png", pixels, exif=exif)
+    with Image.open(photo) as image:
+        mask = saved(
+            tmp_path / "m.png", np.asarray(ImageOps.exif_transpose(image)) if drawn_on == "upright" else pixels
+        )
+    options = {}
+    if orientation <= 4:  # The proportions cannot tell.
+        with pytest.raises(UserError, match=r"EXIF orientation.*--mask-orientation"):
+            stored(tmp_path, [photo], [mask])
+        options = {"mask_orientation": drawn_on}
+    for outline, given in ((mask, options), (photo, {})):
+        arrays, _ = stored(tmp_path, [photo], [outline], **given)
+        assert np.abs(arrays["mediator"].astype(int) - arrays["input"]).max() <= 1
+
+
+@pytest.mark.parametrize("name", ["m.png", "m.jpg"])
+def test_a_mask_of_several_colours_is_refused(tmp_path, name):
     with pytest.raises(UserError, match="in colour"):
-        read_mask(saved(tmp_path / "m.png", np.dstack([OBJECT, GREY == 160, GREY == 1]) * np.uint8(255)), 32)
+        read_mask(saved(tmp_path / name, np.dstack([OBJECT, GREY == 160, GREY == 1]) * np.uint8(255)), 32)
 
 
 def test_bad_files_name_the_cause(tmp_path):
@@ -128,6 +271,19 @@ def test_bad_files_name_the_cause(tmp_path):
         for read in (read_image, read_mask):
             with pytest.raises(UserError, match=f"{name}.*{cause}"):
                 read(tmp_path / name, 32)
+
+
+def test_each_pass_over_the_files_shows_progress(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "LOG_EVERY_SECONDS", -1)
+    paths = [saved(tmp_path / f"{at}.png", GREY) for at in range(3)]
+    assert images_in(tmp_path) == paths
+    assert Pictures([PictureColumn("input", False, paths)], range(3), 8, None).all_exist()
+    source_files.describe_files(paths).to_parquet(tmp_path / source_files.FILE_NAME)
+    assert source_files.changed_files(tmp_path) == []
+    said = capsys.readouterr().err
+    for label in ("Finding images", "Finding files", "Hashing files", "Checking files"):
+        assert f"{label}: 2 of 3" in said
+    assert "Listing folders: 1" in said
 
 
 def test_backgrounds(tmp_path):

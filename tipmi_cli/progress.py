@@ -18,8 +18,8 @@ def say(message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
-def track[Item](items: Iterable[Item], label: str, total: int) -> Iterator[Item]:
-    """Yield `items`, showing how many of `total` are done."""
+def track[Item](items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:
+    """Yield `items`, showing how many are done, and of what `total` if it is known."""
     if sys.stderr.isatty() and is_lead():
         from rich import console, markup, progress
 
@@ -33,4 +33,5 @@ def track[Item](items: Iterable[Item], label: str, total: int) -> Iterator[Item]
         now = time.monotonic()
         if now - logged > LOG_EVERY_SECONDS:
             logged = now
-            say(f"{label}: {done:,} of {total:,}, about {(now - started) / done * (total - done):.0f} s left")
+            left = f" of {total:,}, about {(now - started) / done * (total - done):.0f} s left" if total else ""
+            say(f"{label}: {done:,}{left}")

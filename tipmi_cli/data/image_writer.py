@@ -1,5 +1,6 @@
 """Streams images of one shape into a `.npy` file whose length is not known in advance."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,15 @@ class ImageWriter:
 
     def append(self, image: np.ndarray) -> None:
         """Add uint8 [size, size, channels], or [size, size] for one channel."""
-        self._file.write(image.astype(np.uint8, casting="no", copy=False).reshape(self.shape).tobytes())
+        self._file.write(self._bytes(image))
         self.count += 1
+
+    def replace(self, at: int, image: np.ndarray) -> None:
+        """Write over an image that was appended."""
+        content = self._bytes(image)
+        self._file.seek((at - self.count) * len(content), os.SEEK_END)
+        self._file.write(content)
+        self._file.seek(0, os.SEEK_END)
 
     def __enter__(self) -> ImageWriter:
         return self
@@ -26,6 +34,9 @@ class ImageWriter:
         with self._file:
             self._file.seek(0)
             self._write_header()
+
+    def _bytes(self, image: np.ndarray) -> bytes:
+        return image.astype(np.uint8, casting="no", copy=False).reshape(self.shape).tobytes()
 
     def _write_header(self) -> None:
         # NumPy pads the header so that its length stays the same as the first axis grows.

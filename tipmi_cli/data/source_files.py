@@ -7,6 +7,7 @@ import pandas as pd
 
 from tipmi_cli.artifacts.fingerprints import file_digest
 from tipmi_cli.parallel import in_threads
+from tipmi_cli.progress import track
 
 FILE_NAME = "files.parquet"
 
@@ -19,13 +20,14 @@ def describe_files(files: Sequence[Path]) -> pd.DataFrame:
             return str(path), 0, ""
         return str(path.absolute()), path.stat().st_mtime_ns, file_digest(path)
 
-    return pd.DataFrame(in_threads(describe, files), columns=["path", "modified", "digest"])
+    described = track(in_threads(describe, files), "Hashing files", len(files))
+    return pd.DataFrame(described, columns=["path", "modified", "digest"])
 
 
 def changed_files(source: Path) -> list[str]:
     """Files that are still there but hold something else. Moved or deleted ones do not count: nothing needs them."""
-    changed = []
-    for name, modified, digest in pd.read_parquet(source / FILE_NAME).itertuples(index=False):
+    files, changed = pd.read_parquet(source / FILE_NAME), []
+    for name, modified, digest in track(files.itertuples(index=False), "Checking files", len(files)):
         try:
             if Path(name).stat().st_mtime_ns != modified and file_digest(Path(name)) != digest:
                 changed.append(name)

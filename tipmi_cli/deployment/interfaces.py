@@ -51,6 +51,8 @@ def _image(preprocessing: dict[str, Any]) -> Interface:
         if knees
         else "RGB, upright, stretched to the square with antialiased bilinear resampling"
     )
+    if scale := preprocessing.get("scale"):
+        steps += f", with the values {scale[0]:g} to {scale[1]:g} of a deep image scaled to 0 to 255"
     description = f"`image`: uint8 [batch, {size}, {size}, {channels}], {steps}"
     return Interface(description, lambda image: image.permute(0, 3, 1, 2), probe)
 

@@ -7,7 +7,7 @@ from tipmi_cli.data.image_writer import ImageWriter
 from tipmi_cli.errors import UserError, some
 from tipmi_cli.parallel import in_threads
 from tipmi_cli.progress import track
-from tipmi_cli.sources.images import images_in, read_image
+from tipmi_cli.sources.images import NO_SCALE, images_in, read_image
 from tipmi_cli.sources.problems import Problems, attempt
 
 
@@ -34,7 +34,7 @@ def find_backgrounds(folder: Path) -> list[tuple[Path, int]]:
 def store_backgrounds(found: Sequence[tuple[Path, int]], folder: Path, size: int) -> list[int]:
     """Write `backgrounds.npy`, uint8 [N, size, size, 3], and return the value of each."""
     problems = Problems("--backgrounds")
-    images = in_threads(lambda item: attempt(read_image, item[0], size), found)
+    images = in_threads(lambda item: attempt(read_image, item[0], size, NO_SCALE), found)
     with ImageWriter(folder / "backgrounds.npy", size, 3) as writer:
         for image in track(images, "Reading backgrounds", len(found)):
             if isinstance(image, UserError):

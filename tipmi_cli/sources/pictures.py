@@ -1,21 +1,32 @@
 """Decoding a table's columns of images and masks, a row at a time, into `input.npy` and `mediator.npy`."""
 
 import os
+import pickle
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Literal
 
 import numpy as np
+from PIL import ExifTags, Image
 
 from tipmi_cli.data.image_writer import ImageWriter
 from tipmi_cli.errors import UserError
 from tipmi_cli.parallel import in_threads
 from tipmi_cli.progress import say, track
-from tipmi_cli.sources.images import Picture, image_picture, mask_picture
+from tipmi_cli.sources.deep_images import Deep, Span, common_scale, suits
+from tipmi_cli.sources.image_files import UPRIGHT, turn_upright
+from tipmi_cli.sources.images import Picture, image_picture
+from tipmi_cli.sources.masks import Mask, read_mask
 from tipmi_cli.sources.problems import Problems, attempt, spans
+
+MaskOrientation = Literal["upright", "stored"]
+
+# Objects seldom cover this much of the picture's rim, and backgrounds nearly always do.
+BACKGROUND_RIM = 0.7
 
 
 @dataclass(frozen=True)
@@ -44,12 +55,15 @@ class Pictures:
     rows: Sequence[int]
     size: int
     mask_values: Sequence[int] | None
+    mask_orientation: MaskOrientation | None = None
+    """What masks were drawn on, where an image has an EXIF orientation."""
 
     def files(self) -> list[Path]:
         return [path for column in self.columns for path in column.paths if path is not None]
 
     def all_exist(self) -> bool:
-        return all(map(os.path.isfile, self.files()))
+        files = self.files()
+        return all(map(os.path.isfile, track(files, "Finding files", len(files))))
 
     def check(self, problems: Problems) -> None:
         """Read every file and keep none, so that one report covers them all."""
@@ -65,17 +79,25 @@ class Pictures:
                 f"{free / 2**30:,.1f} GB is free. Pass a smaller --size, or a --work on another disk."
             )
         empty = []
+        readers: dict[str, dict[str, Any]] = {}
         with ExitStack() as stack:
-            writers = [
-                stack.enter_context(ImageWriter(folder / f"{column.role}.npy", self.size, column.channels))
+            arrays = [
+                _Array(
+                    stack.enter_context(ImageWriter(folder / f"{column.role}.npy", self.size, column.channels)),
+                    stack.enter_context(tempfile.TemporaryFile(dir=folder)),
+                )
                 for column in self.columns
             ]
             for row, pictures in self._decoded(problems):
-                for column, writer, picture in zip(self.columns, writers, pictures, strict=True):
-                    writer.append(picture.pixels if picture else np.zeros(writer.shape, np.uint8))
-                    if column.is_mask and picture and not picture.pixels.any():
+                for array, picture in zip(arrays, pictures, strict=True):
+                    array.append(row, picture.pixels if picture else None)
+                    if isinstance(picture, Mask) and not picture.pixels.any():
                         empty.append(row)
-        problems.refuse()
+            problems.refuse()
+            for column, array in zip(self.columns, arrays, strict=True):
+                readers[column.role] = {"reader": "mask" if column.is_mask else "image", "size": self.size}
+                if not column.is_mask:
+                    readers[column.role]["scale"] = array.scale_deep_images()
         if empty:
             if len(empty) == sum(path is not None for path in self.columns[-1].paths):
                 remedy = (
@@ -83,35 +105,108 @@ class Pictures:
                 )
                 raise UserError(f"Every mask in --mediator is empty. {remedy}.")
             say(f"{len(empty):,} masks are empty, and are taken to mean that there is no object: {spans(empty)[:200]}")
-        readers = {it.role: {"reader": "mask" if it.is_mask else "image", "size": self.size} for it in self.columns}
         return Stored(readers, {"empty_masks": len(empty)} if empty else {})
 
-    def _decoded(self, problems: Problems) -> Iterator[tuple[int, list[Picture | None]]]:
+    def _decoded(self, problems: Problems) -> Iterator[tuple[int, list[Picture | Mask | None]]]:
         if not self.columns:
             return
         results = in_threads(
             lambda at: [attempt(self._read, column, at) for column in self.columns], range(len(self.rows))
         )
+        rims: dict[int, tuple[float, tuple[int, int]]] = {}
         for at, found in enumerate(track(results, "Reading images", len(self.rows))):
-            row = self.rows[at]
+            row, image, mask = self.rows[at], found[0], found[-1]
+            if isinstance(mask, Mask) and not np.isnan(mask.rim):
+                rims[row] = mask.rim, mask.values
+            if isinstance(image, Picture) and isinstance(mask, Mask):
+                found[-1] = attempt(self._aligned, mask, image, at)
             for error in found:
                 if isinstance(error, UserError):
                     problems.add(row, str(error))
-            pictures = [picture if isinstance(picture, Picture) else None for picture in found]
-            image, mask = pictures[0], pictures[-1]
-            if self.columns[-1].is_mask and image and mask and not _same_proportions(image.shape, mask.shape):
-                problems.add(
-                    row,
-                    f"the mask {self.columns[-1].paths[at]} is {mask.shape[0]} x {mask.shape[1]}, but its image, "
-                    f"turned upright, is {image.shape[0]} x {image.shape[1]}. Give a mask of the same proportions.",
-                )
-            yield row, pictures
+            yield row, [None if isinstance(picture, UserError) else picture for picture in found]
+        if not self.mask_values:
+            _question_inverted(rims, problems)
 
-    def _read(self, column: PictureColumn, at: int) -> Picture | None:
+    def _read(self, column: PictureColumn, at: int) -> Picture | Mask | None:
         path = column.paths[at]
         if path is None:
             return None
-        return mask_picture(path, self.size, self.mask_values) if column.is_mask else image_picture(path, self.size)
+        return read_mask(path, self.size, self.mask_values) if column.is_mask else image_picture(path, self.size)
+
+    def _aligned(self, mask: Mask, image: Picture, at: int) -> Mask:
+        """Some tools show a photo upright for drawing on, and some as it is stored. The mask does not record which."""
+        fits = {"upright": _same_proportions(image.shape, mask.shape)}
+        if image.orientation != UPRIGHT and mask.orientation == UPRIGHT:
+            on_its_side = image.orientation > 4
+            fits["stored"] = _same_proportions(image.shape[::-1] if on_its_side else image.shape, mask.shape)
+        drawn_on = [way for way, fit in fits.items() if fit]
+        if not drawn_on:
+            raise UserError(
+                f"the mask {self.columns[-1].paths[at]} is {mask.shape[0]} x {mask.shape[1]}, but its image, "
+                f"turned upright, is {image.shape[0]} x {image.shape[1]}. Give a mask of the same proportions."
+            )
+        way = drawn_on[0] if len(drawn_on) == 1 else self.mask_orientation
+        if way == "upright" or not mask.pixels.any():
+            return mask
+        if way is None:
+            raise UserError(
+                "the image has an EXIF orientation and its mask has none. Pass --mask-orientation upright if masks "
+                "were drawn on the image as viewers turn it, or --mask-orientation stored if on its stored pixels."
+            )
+        turned = Image.fromarray(mask.pixels)
+        turned.getexif()[ExifTags.Base.Orientation] = image.orientation
+        turn_upright(turned)
+        return replace(mask, pixels=np.asarray(turned))
+
+
+class _Array:
+    """One column's pixels. Deep images wait in `spool` until all are read and their scale is known."""
+
+    def __init__(self, writer: ImageWriter, spool: IO[bytes]) -> None:
+        self._writer, self._spool = writer, spool
+        self._spans: dict[int, Span] = {}
+
+    def append(self, row: int, pixels: np.ndarray | Deep | None) -> None:
+        if isinstance(pixels, Deep):
+            self._spans[row] = pixels.span
+            pickle.dump((self._writer.count, pixels), self._spool)
+        self._writer.append(pixels if isinstance(pixels, np.ndarray) else np.zeros(self._writer.shape, np.uint8))
+
+    def scale_deep_images(self) -> list[float] | None:
+        """Write them in their places, and return their scale if there are any."""
+        if not self._spans:
+            return None
+        scale = common_scale(list(self._spans.values()))
+        self._spool.seek(0)
+        for _ in track(self._spans, "Scaling images", len(self._spans)):
+            at, deep = pickle.load(self._spool)
+            self._writer.replace(at, deep.pixels(scale))
+        say(f"{len(self._spans):,} images have more than 8 bits. They share one scale, {scale[0]:g} to {scale[1]:g}.")
+        if odd := [row for row, span in self._spans.items() if not suits(scale, span)]:
+            say(
+                f"Warning: {len(odd):,} of them lose most of their contrast on it. If they have another bit depth or "
+                f"unit than the rest, convert them to the same: {spans(odd)[:200]}"
+            )
+        return scale
+
+
+def _question_inverted(rims: dict[int, tuple[float, tuple[int, int]]], problems: Problems) -> None:
+    """`rims` has `Mask.rim` and `Mask.values` by row. A few objects may reach most of the rim, but none all of it."""
+    rows = [row for row, (rim, _) in rims.items() if rim > BACKGROUND_RIM]
+    if len(rows) < 0.1 * len(rims):
+        rows = [row for row in rows if rims[row][0] == 1]
+    if rows:
+        outer, inner = rims[rows[0]][1]
+        remedy = (
+            f"Pass --mask-values {inner} if the object is the inner part"
+            if len(rows) > len(rims) / 2
+            else "Invert these files to match the other masks"
+        )
+        problems.add_rows(
+            rows,
+            f"the mask looks inverted, as with black on white: its object surrounds the rest. {remedy}, or pass "
+            f"--mask-values {outer} if the object is the outer part.",
+        )
 
 
 def _same_proportions(first: tuple[int, int], second: tuple[int, int]) -> bool:

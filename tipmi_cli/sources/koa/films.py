@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image
 
 from tipmi_cli.errors import UserError
-from tipmi_cli.sources.dicom import PERCENTILES, Film
+from tipmi_cli.sources.deep_images import PERCENTILES
+from tipmi_cli.sources.dicom import Film
 from tipmi_cli.sources.koa.centring import Joint, find_joint
 from tipmi_cli.sources.koa.series import FilmFile
 

@@ -77,4 +77,4 @@ class FilmFile:
 def is_film_name(name: str) -> bool:
     """Films are called `001`. Previews, unfinished downloads and file managers' litter lie beside them."""
     litter = (".jpg", ".jpeg", ".png", ".partial", ".txt", ".xml", ".json", ".db", ".ini")
-    return not name.startswith(".") and not name.lower().endswith(litter)
+    return not name.startswith(".") and not name.lower().endswith((*litter, "dicomdir"))

@@ -1,6 +1,7 @@
 """Decodes the birds, their masks and their backgrounds."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from tipmi_cli.errors import UserError, some
 from tipmi_cli.parallel import in_threads
 from tipmi_cli.progress import say, track
 from tipmi_cli.sources.backgrounds import store_backgrounds
-from tipmi_cli.sources.images import read_image
+from tipmi_cli.sources.images import NO_SCALE, read_image
 from tipmi_cli.sources.problems import Problems, attempt
 from tipmi_cli.sources.waterbirds.birds import find_masks, read_cub, read_ready_made
 from tipmi_cli.sources.waterbirds.places import HOW_TO_GET, find_places
@@ -41,7 +42,7 @@ def waterbirds_source(
     _check_backgrounds(backgrounds, "background" in (defaults if shortcuts is None else shortcuts), bool(ready_made))
     images = [birds.images / file for file in birds.table["file"]]
     masks = find_masks(cub, birds) if cub else []
-    missing = [path for path in images + masks if not path.is_file()]
+    missing = [path for path in track(images + masks, "Finding files", len(images + masks)) if not path.is_file()]
     if missing:
         raise UserError(
             f"{len(missing):,} of the images and masks that {birds.indexes[0]} lists are missing: {some(missing, 3)}. "
@@ -50,7 +51,7 @@ def waterbirds_source(
     places = find_places(backgrounds, most=len(images)) if backgrounds else []
 
     def decode(folder: Path, scratch: Path) -> Examples:
-        _store(images, read_image, folder / "input.npy", side, 3, "images")
+        _store(images, partial(read_image, preprocessing=NO_SCALE), folder / "input.npy", side, 3, "images")
         if masks:
             _store(masks, _read_graded_mask, folder / "mediator.npy", side, 1, "masks")
         else:
@@ -59,7 +60,7 @@ def waterbirds_source(
         return Examples(
             birds.table.filter(["id", "label", "split"]),
             ["landbird", "waterbird"],
-            Modality("image", preprocessing={"reader": "image", "size": side}),
+            Modality("image", preprocessing={"reader": "image", "size": side, **NO_SCALE}),
             Modality("mask") if masks else None,
             observed=observed,
             spare={"species": list(birds.table["species"])},
@@ -89,7 +90,7 @@ def _check_backgrounds(folder: Path | None, wanted: bool, ready_made: bool) -> N
 
 
 def _read_graded_mask(path: Path, size: int) -> np.ndarray:
-    """CUB's grey levels are always shades, where `read_mask` could take a few dark ones for a label map."""
+    """CUB's grey levels are always shades, where `read_mask` would take them for a label map."""
     try:
         with Image.open(path, formats=["PNG"]) as mask:
             return np.asarray(mask.convert("L").resize((size, size), Image.Resampling.BILINEAR))

@@ -70,7 +70,7 @@ def common_scale(spans: Sequence[Span]) -> list[float]:
 
 def suits(scale: Sequence[float], span: Span) -> bool:
     """Whether an image keeps its contrast. One of 12 bits among those of 16 does not, nor the reverse."""
-    kept = np.ptp(np.clip(span, *scale))
+    kept = np.ptp(np.clip(span, scale[0], scale[1]))
     return span[0] == span[1] or bool(kept > max(np.ptp(scale) / 15, np.ptp(span) / 4))
 
 

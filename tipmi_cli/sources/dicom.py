@@ -192,8 +192,8 @@ def _twelve_bit_jpeg(dataset: Dataset) -> np.ndarray:
     image.SetPhotometricInterpretation(gdcm.PhotometricInterpretation(gdcm.PhotometricInterpretation.MONOCHROME2))
     image.SetTransferSyntax(gdcm.TransferSyntax(gdcm.TransferSyntax.JPEGExtendedProcess2_4))
     image.SetPixelFormat(gdcm.PixelFormat(1, 12, 12, 11, 0))
-    values = np.frombuffer(image.GetBuffer().encode("utf-8", "surrogateescape"), np.uint16)
-    values = values.reshape(dataset.Rows, dataset.Columns)
+    content = image.GetBuffer().encode("utf-8", "surrogateescape")
+    values = np.frombuffer(content, np.uint16).reshape(dataset.Rows, dataset.Columns)
     return (values << 4).view(np.int16) >> 4 if dataset.PixelRepresentation else values
 
 

@@ -33,7 +33,7 @@ def as_shown(stored: np.ndarray, dataset: Dataset) -> tuple[np.ndarray, bool]:
         shade = _windowed(units, dataset)
         if shade is None and stored.dtype != np.uint8:
             return np.where(padding, np.nan, units).astype(np.float32)
-        shade = values / 255 if shade is None else shade
+        shade = values / (2**dataset.BitsStored - 1) if shade is None else shade
         return np.rint(255 * np.where(padding, 0, 1 - shade if inverted else shade)).astype(np.uint8)
 
     shown = _for_each_value(stored, show)
@@ -86,7 +86,7 @@ def _windowed(units: np.ndarray, dataset: Dataset) -> np.ndarray | None:
         return None
     # pydicom spreads the window over the range of the stored values, so with one bit that is from 0 to 1.
     window = Dataset()
-    window.update({"PhotometricInterpretation": "MONOCHROME2", "BitsStored": 1, "PixelRepresentation": 0})
+    window.PhotometricInterpretation, window.BitsStored, window.PixelRepresentation = "MONOCHROME2", 1, 0
     window.WindowCenter, window.WindowWidth = float(centre), float(width)
     window.VOILUTFunction = "LINEAR_EXACT" if function == "LINEAR" and width <= 1 else function
     with np.errstate(over="ignore"):

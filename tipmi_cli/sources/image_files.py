@@ -53,7 +53,7 @@ def square(image: Image.Image, size: int) -> Image.Image:
 def has_deep_colour(image: ImageFile.ImageFile) -> bool:
     """Whether a PNG or TIFF, not yet decoded, has 16 bits a colour. Pillow's mode for it says 8."""
     layouts = [tile.args[0] if isinstance(tile.args, tuple) else tile.args for tile in image.tile[:1]]
-    return any(str(layout)[:3] == "RGB" and str(layout)[-4:] in OTHER_BYTE_ORDER for layout in layouts)
+    return any(str(layout).startswith("R") and str(layout)[-4:] in OTHER_BYTE_ORDER for layout in layouts)
 
 
 def deep_colour(path: Path) -> np.ndarray:

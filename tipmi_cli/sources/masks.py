@@ -118,7 +118,7 @@ def _from_palette(image: Image.Image) -> _Drawing:
     blank = clear if clear.any() else ~colours[:, :3].any(axis=1)
     shown[used] = 255 * (~blank if blank.any() else used > 0)
     # Several colours are several labels, which the message names by index.
-    return _Drawing(shown[indices], indices, indexed=np.count_nonzero(shown) > 1)
+    return _Drawing(shown[indices], indices, indexed=bool(np.count_nonzero(shown) > 1))
 
 
 def _coloured(path: Path, colours: np.ndarray) -> _Drawing:

@@ -41,7 +41,7 @@ def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
 
 def turn_upright(image: Image.Image) -> int:
     """Turn the image by its EXIF orientation, from 1 to 8, and return that."""
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    orientation = image.getexif().get(ExifTags.Base.Orientation, UPRIGHT)
     ImageOps.exif_transpose(image, in_place=True)
     return orientation if orientation in range(1, 9) else UPRIGHT
 

@@ -1,13 +1,15 @@
 """The bilinear AUROC and its bootstrap, against scikit-learn and against shifts drawn at random."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 
 from tipmi_cli.metrics import bootstrap
-from tipmi_cli.metrics.auroc import shifted_aurocs
+from tipmi_cli.metrics.auroc import balanced_auroc, shifted_aurocs
 from tipmi_cli.metrics.classification import calibration_error, classification_figures
 
 
@@ -72,3 +74,51 @@ def test_figures_by_hand():
     assert (figures["sensitivity"], figures["specificity"], figures["accuracy"]) == (0.5, 1, 0.6)
     assert figures["brier"] == pytest.approx((3 * 0.25**2 + 2 * 0.75**2) / 5)
     assert calibration_error(probabilities, labels, np.array([3, 1, 1, 1.0])) == pytest.approx(0.5 / 6)
+
+
+def test_figures_beyond_two_classes_are_means_over_the_classes_present():
+    random = np.random.default_rng(0)
+    labels, weights = random.choice([0, 1, 3], 200, p=[0.6, 0.3, 0.1]), random.random(200)
+    probabilities = random.dirichlet(np.ones(4), 200) * 0.8 + 0.2 * np.eye(4)[labels]
+    predicted, present = probabilities.argmax(1), [0, 1, 3]
+    figures = classification_figures(probabilities, predicted, labels, weights)
+    for name, metric in (("auroc", roc_auc_score), ("auprc", average_precision_score)):
+        each = [metric(labels == c, probabilities[:, c], sample_weight=weights) for c in present]
+        assert figures[name] == pytest.approx(np.mean(each))
+    assert figures["macro_f1"] == pytest.approx(
+        f1_score(labels, predicted, labels=present, average="macro", sample_weight=weights)
+    )
+
+
+def test_an_interval_holds_the_middle_95_percent_of_the_resamples():
+    assert bootstrap.interval(np.r_[7, np.linspace(0, 1, 1001)]) == pytest.approx((7, 0.025, 0.975))
+    assert np.isnan(bootstrap.interval(np.r_[7, 1, 2, [np.nan] * 3])[1:]).all()
+
+
+def test_the_balanced_auroc_gives_a_shortcut_nothing():
+    labels = np.repeat([0, 1], 50)
+    settings = np.r_[[0] * 40, [1] * 5, [2] * 5, [0] * 5, [1] * 45]  # only one class has the last
+    shortcut = np.stack([settings != 1, settings == 1], axis=1).astype(float)
+    assert balanced_auroc(shortcut, labels, settings) == pytest.approx(0.5)
+    assert balanced_auroc(np.eye(2)[labels], labels, settings) == pytest.approx(1)
+    assert balanced_auroc(shortcut, labels, labels) is None
+
+
+def test_no_figure_holds_a_matrix_of_the_classes():
+    classes, labels = 5000, np.arange(40) % 20
+    probabilities = np.random.default_rng(0).dirichlet(np.ones(classes), 40)
+    tracemalloc.start()
+    classification_figures(probabilities, labels, labels, np.ones(40))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < classes**2
+
+
+def test_the_auroc_searches_each_classs_scores_a_few_times(monkeypatch):
+    classes, searches, search = 200, [], np.searchsorted
+    labels = np.arange(600) % classes
+    probabilities = np.random.default_rng(0).dirichlet(np.ones(classes), 600)
+    expected = roc_auc_score(labels, probabilities, multi_class="ovr")
+    monkeypatch.setattr(np, "searchsorted", lambda *given: searches.append(1) or search(*given))
+    found = shifted_aurocs(probabilities, labels, 0 * labels, np.ones((1, classes, 1)), np.ones((600, 1)))
+    assert found.item() == pytest.approx(expected) and len(searches) <= 4 * classes

@@ -143,3 +143,54 @@ def test_markdown_and_latex_keep_text_as_text():
     table = pd.DataFrame({"run": ["<i>|50%\n\\input{x}"], "auroc_worst": [0.5]})
     assert markdown(table).splitlines()[2] == r"| \<i\>\|50% \\input{x} | 0.500 |"
     assert r"\textless{}i\textgreater{}\textbar{}50\% \textbackslash{}input\{x\} & 0.500 \\" in latex(table)
+
+
+def test_a_held_out_site_is_compared_by_auroc_test(tipmi):
+    write_table("table.csv")
+    prepare(tipmi, "table.csv", "--hold-out", "site=south")
+    tipmi("baseline", "l2", "--epochs", 3)
+    tipmi("baseline", "sd", "--epochs", 3)
+    shown = tipmi("evaluate", "--resamples", 50).out
+    summary = pd.read_csv("tipmi-work/evaluation/summary.csv").iloc[0]
+    assert np.isnan(summary["auroc_source"]) and "source" not in shown
+    assert summary["auroc_test_low"] < summary["auroc_test"] < summary["auroc_test_high"]
+    assert set(pd.read_csv("tipmi-work/evaluation/differences.csv").dropna()["metric"]) == {"auroc_test"}
+
+
+def write_splits(classes, test):
+    """Ten training and two validation rows of each class, and the test rows' labels and sites as given."""
+    labels, sites = (
+        np.r_[np.arange(12 * classes) % classes, test[0]],
+        np.r_[np.arange(12 * classes) // classes % 2, test[1]],
+    )
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(len(labels), 2)) + labels[:, None], columns=["a", "b"])
+    split = np.repeat(["train", "val", "test"], [10 * classes, 2 * classes, len(test[0])])
+    table.assign(y=[f"c{label}" for label in labels], site=sites, split=split).to_csv("table.csv", index=False)
+
+
+def test_a_class_without_test_rows_is_named(tipmi):
+    write_splits(3, ([0, 1] * 25, [0] * 50))
+    prepare(tipmi, "table.csv", "--split", "split")
+    tipmi("baseline", "l2", "--epochs", 1)
+    assert "no test rows of class c2, so AUROC, AUPRC and F1 are means over the other 2" in tipmi("evaluate").err
+    confusion = pd.read_csv("tipmi-work/evaluation/confusion.csv")
+    assert len(confusion) == 9 and confusion.groupby("label")["examples"].sum().tolist() == [25, 25, 0]
+
+
+def test_tiny_cells_are_flagged_in_every_table(tipmi, tmp_path):
+    write_splits(2, ([0] * 30 + [1] * 30, [0] * 29 + [1] * 29 + [0] * 2))
+    prepare(tipmi, "table.csv", "--split", "split", "--shortcut-column", "site")
+    tipmi("baseline", "l2", "--epochs", 1)
+    assert "smallest" in tipmi("evaluate", "--resamples", 100).out
+    folder = tmp_path / "tipmi-work/evaluation"
+    summary = pd.read_csv(folder / "summary.csv").iloc[0]
+    assert summary["smallest_cell"] == 1 and summary["auroc_worst"] > 0 and np.isnan(summary["auroc_worst_low"])
+    assert all("smallest" in (folder / name).read_text() for name in ("summary.md", "summary.tex"))
+
+
+def test_many_classes_list_only_the_confusions_that_occur(tipmi, tmp_path):
+    write_splits(40, (np.arange(80) % 40, [0] * 80))
+    prepare(tipmi, "table.csv", "--split", "split")
+    tipmi("baseline", "l2", "--epochs", 1)
+    confusion = evaluate(tmp_path / "tipmi-work", resamples=0).confusion
+    assert len(confusion) <= 80 == confusion["examples"].sum()

@@ -1,6 +1,7 @@
 """Each formula against a version written with loops."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from tipmi_cli.data.values import Numbers
 from tipmi_cli.methods.baselines.gdro import GdroOptions, GroupDro
 from tipmi_cli.methods.baselines.irm import Irm, IrmOptions
 from tipmi_cli.methods.baselines.mcpm import Mcpm
-from tipmi_cli.methods.baselines.scpm import Scpm, ScpmOptions
+from tipmi_cli.methods.baselines.scpm import ScaledScpm, Scpm, ScpmOptions
 from tipmi_cli.methods.losses import LogitMatching
 from tipmi_cli.methods.mbm.mediators import dice, known_error
 from tipmi_cli.methods.plus.within_class import WithinClass
@@ -106,28 +107,40 @@ def test_scpm(rows, marginal):
     assert loss_of(objective, rows, outputs) == pytest.approx(risk(rows).item() + 4 * penalty, rel=1e-4)
 
 
+@each_batch
+@pytest.mark.parametrize("on", ["features", "log-probabilities"])
+def test_scaled_scpm(rows, on):
+    def plain_penalty(points, slack):
+        points = 10 * points / (torch.cdist(points[rows], points[rows]).square().mean() + slack).sqrt()
+        return loss_of(Scpm(DATA, ScpmOptions()), rows, torch.cat([LOGITS, points], dim=1)) - risk(rows).item()
+
+    penalty = plain_penalty(LOGITS - LOGITS.mean(1, keepdim=True), 1) + (on == "features") * plain_penalty(FEATURES, 0)
+    loss = loss_of(ScaledScpm(DATA, ScpmOptions(on=on)), rows, torch.cat([LOGITS, FEATURES], dim=1))
+    assert loss == pytest.approx(risk(rows).item() + penalty, rel=1e-4)
+
+
 def naive_kci(f, y, m):
     from scipy.spatial.distance import pdist, squareform
     from scipy.stats import zscore
 
-    def gram(points):
-        distances = pdist(points)
-        centring = np.eye(len(points)) - 1 / len(points)
-        return (
-            centring @ np.exp(-(squareform(distances) ** 2) / (4 * np.median(distances[distances > 0]) ** 2)) @ centring
-        )
+    def gram(points, reference):
+        median, centring = np.median([d for d in pdist(reference) if d > 0]), np.eye(len(points)) - 1 / len(points)
+        return centring @ np.exp(-(squareform(pdist(points)) ** 2) / (4 * median**2)) @ centring
 
-    f, y, m = (zscore(np.asarray(part, float), ddof=1) for part in (f, y, m))
-    residual = 1e-3 * np.linalg.inv(gram(m) + 1e-3 * np.eye(len(m)))
-    return np.sum((residual @ gram(np.hstack([f, 0.5 * m])) @ residual) * (residual @ gram(y) @ residual))
+    f, y, m = (np.asarray(part, float) for part in (f, y, m))
+    y, m = zscore(y, ddof=1), zscore(m, ddof=1) / m.shape[1] ** 0.5
+    residual = np.linalg.inv(gram(m, m) + 1e-3 * len(m) * np.eye(len(m)))
+    joint = gram(np.hstack([f / np.sqrt(1 + f.var(ddof=1)), m / 2]), np.hstack([zscore(f, ddof=1), m / 2]))
+    left, right = residual @ joint @ residual, residual @ gram(y, y) @ residual
+    return np.trace(left @ right) / (np.trace(left) * np.trace(right))
 
 
 @each_batch
 def test_mcpm(rows):
     loss = loss_of(Mcpm(Y, FEATURES[:, :2], 5), rows)
     varied = len(set(Y[rows])) > 1
-    statistic = naive_kci((LOGITS[:, 1:] - LOGITS[:, :1])[rows], Y[rows, None], FEATURES[rows, :2]) if varied else 0
-    assert loss == pytest.approx(risk(rows).item() + 5 * statistic / len(rows), rel=2e-3)
+    statistic = naive_kci((LOGITS[:, 1:] - LOGITS[:, :1])[rows] / 2, Y[rows, None], FEATURES[rows, :2]) if varied else 0
+    assert loss == pytest.approx(risk(rows).item() + 5 * statistic, rel=2e-3)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-6), (torch.float32, 5e-3)])
@@ -135,13 +148,42 @@ def test_kci_agrees_with_causal_learn(dtype, tolerance):
     from causallearn.utils.KCI.KCI import KCI_CInd
 
     random = np.random.default_rng(1)
-    m = random.normal(size=(256, 3))
-    y = (m[:, :1] + random.normal(size=(256, 1)) > 0).astype(float)
-    f = m[:, :1] + y + random.normal(size=(256, 1))
-    reference = KCI_CInd(est_width="median").compute_pvalue(f, y, m)[1]
-    assert kci_statistic(*(torch.tensor(part, dtype=dtype) for part in (f, y, m))) == pytest.approx(
-        reference, tolerance
-    )
+    m = random.normal(size=(256, 1))
+    y = (m + random.normal(size=(256, 1)) > 0).astype(float)
+    f = 1e4 * (m + y + random.normal(size=(256, 1)))
+    test = KCI_CInd(est_width="median")
+    test.epsilon_x = test.epsilon_y = 1e-3 * 256
+    statistic, left, right = test.KCI_V_statistic(*test.kernel_matrix(f, y, m))
+    found = kci_statistic(*(torch.tensor(part, dtype=dtype) for part in (f, y, m)))
+    assert found == pytest.approx(statistic / (left.trace() * right.trace()), tolerance)
+
+
+def widened(columns, width):
+    """As in an embedding, each column mixes the same few factors with noise of its own."""
+    random = np.random.default_rng(width)
+    mixed = columns @ random.normal(size=(2, width)) + 0.5 * random.normal(size=(len(columns), width))
+    return torch.tensor(columns if width == 2 else mixed, dtype=torch.float32)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_kernel_penalties_have_one_size_at_any_width(seed):
+    random, rows = np.random.default_rng(seed), np.arange(256)
+    y = rows % 2
+    v, m = np.where(random.random(256) < 0.8, y, 1 - y), y[:, None] + random.normal(size=(256, 2))
+    data = replace(DATA, labels=y, known=v[:, None], train=rows)
+    fair, leaning = (torch.tensor(np.outer(score, [-1, 1])).float() for score in (m.sum(1), m.sum(1) + 6 * v))
+
+    def penalty(objective, outputs):
+        return loss_of(objective, rows, outputs) - cross_entropy(outputs[:, :2], torch.tensor(y)).item()
+
+    mcpm, scpm = [], []
+    for width in (2, 16, 256, 2048):
+        objective = Mcpm(y, widened(m, width), 1)
+        mcpm.append(penalty(objective, leaning))
+        assert mcpm[-1] > 5 * penalty(objective, fair)
+        features = widened(np.column_stack([m[:, 0], 3 * v]), width)
+        scpm.append(penalty(ScaledScpm(data, ScpmOptions(alpha=1)), torch.cat([0 * fair, features], dim=1)))
+    assert all(0.05 < max(sizes) < 2 * min(sizes) for sizes in (mcpm, scpm))
 
 
 @each_batch

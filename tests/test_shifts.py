@@ -9,6 +9,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from tipmi_cli.data.shortcuts import Shortcut
 from tipmi_cli.evaluation import measures
+from tipmi_cli.evaluation.figures import slices
 from tipmi_cli.evaluation.notes import notes_on
 from tipmi_cli.evaluation.shifts import shifts_of
 from tipmi_cli.evaluation.units import units_of
@@ -18,7 +19,7 @@ SITE = Shortcut("site", False, None, ["north", "south"])
 SITES = Shortcut("site", False, None, ["north", "south", "west"])
 
 
-def scored(*shortcuts, count=600, lean=1.0, keep=None):
+def scored(*shortcuts, count=600, lean=1.0, keep=None, hold_out=None):
     """Units, shifts and probabilities of a model that leans on each shortcut."""
     random = np.random.default_rng(0)
     rows = pd.DataFrame({"id": range(count), "group": np.arange(count) // 2, "label": random.random(count) < 0.4})
@@ -29,7 +30,8 @@ def scored(*shortcuts, count=600, lean=1.0, keep=None):
             random.random(count) < 0.5, rows["label"], random.integers(len(shortcut.values), size=count)
         )
     positions = np.arange(count) if keep is None else np.flatnonzero(keep(rows))
-    units = units_of(SimpleNamespace(rows=rows, slots=slots, classes=["no", "yes"]), positions)
+    manifest = SimpleNamespace(settings={"hold_out": hold_out})
+    units = units_of(SimpleNamespace(rows=rows, slots=slots, classes=["no", "yes"], manifest=manifest), positions)
     logits = random.normal(size=count)[units.table["position"]] + 1.5 * units.labels - 1
     logits = logits + lean * units.table[list(slots)].to_numpy() @ np.array([1, 0.6])[: len(slots)]
     positive = 1 / (1 + np.exp(-logits))
@@ -61,7 +63,7 @@ def test_headlines_are_points_of_the_grid():
     found = measures.bootstrap_aurocs(probabilities, units, shifts, 100)
     grid = found.grid.set_index(["p_v1", "p_v2"])
     assert len(grid) == 10 * 9 and len(found.draws) == 101
-    expected = [grid["auroc"][0.95, 0.8], grid["auroc"][0.5, 0.5], grid["auroc"][0.1, 0.1]]
+    expected = [grid["auroc"][0.95, 0.8], grid["auroc"][0.5, 0.5], grid["auroc"][0.1, 0.1], grid["auroc"][0.95, 0.8]]
     assert found.draws.iloc[0].tolist() == pytest.approx(expected)
     assert (grid["auroc_low"] < grid["auroc"]).all() and (grid["auroc"] < grid["auroc_high"]).all()
 
@@ -84,7 +86,8 @@ def test_three_sites_have_no_grid_and_a_balanced_auroc():
 
 def test_an_empty_cell_leaves_the_shifts_empty_and_is_named():
     units, shifts, probabilities = scored(SITE, keep=lambda rows: (rows["label"] == 0) | (rows["v1"] == 1))
-    assert measures.bootstrap_aurocs(probabilities, units, shifts, 20).draws.isna().all().all()
+    draws = measures.bootstrap_aurocs(probabilities, units, shifts, 20).draws
+    assert draws.pop("auroc_test").notna().all() and draws.isna().all().all()
     assert "no test rows with (label yes, site north)" in " ".join(notes_on(units))
 
 
@@ -130,3 +133,51 @@ def test_pairing_finds_a_difference_that_separate_intervals_miss():
     gain, loss = table.loc["blind", "leaning", "auroc_worst"], table.loc["leaning", "blind", "auroc_worst"]
     assert 0 < gain["low"] < gain["difference"] < gain["high"] == -loss["low"]
     assert draws["blind"]["auroc_worst"].quantile(0.025) < draws["leaning"]["auroc_worst"].quantile(0.975)
+
+
+@pytest.mark.parametrize("shortcuts", [(), (SITE,), (SQUARES,)])
+def test_a_held_out_site_is_never_the_source(shortcuts):
+    units, shifts, probabilities = scored(*shortcuts, hold_out="hospital")
+    draws = measures.bootstrap_aurocs(probabilities, units, shifts, 20).draws
+    assert draws["auroc_source"].isna().all() and draws["auroc_test"].std() > 0
+    assert draws["auroc_test"][0] == pytest.approx(
+        roc_auc_score(units.labels, probabilities[:, 1], sample_weight=units.weights)
+    )
+    notes = " ".join(notes_on(units))
+    assert "Read auroc_test" in notes and "--hold-out" not in notes
+
+
+@pytest.mark.parametrize(
+    ("negatives", "marks"), [(90, {"training": 0.9}), (40, {"training, class no": 0.4, "training, class yes": 0.9})]
+)
+def test_training_is_marked_at_each_classs_own_tie(negatives, marks):
+    units, _, probabilities = scored(SITE)
+    training = pd.DataFrame(
+        {"label": np.repeat([0, 1], 100), "v1": np.r_[np.arange(100) >= negatives, [0] * 10, [1] * 90]}
+    )
+    shifts = shifts_of(units, training)
+    grid = measures.bootstrap_aurocs(probabilities, units, shifts, 0).grid
+    (panel,) = slices(grid.assign(run="l2"), "run", shifts.trained_at)
+    assert panel.marks == pytest.approx(marks)
+
+
+@pytest.mark.parametrize(("groups", "has_interval"), [(1, False), (2, False), (4, False), (5, True)])
+def test_a_cell_of_a_few_groups_gives_no_interval(groups, has_interval):
+    def keep(rows):
+        rare = (rows["label"] == 1) & (rows["v1"] == 0)
+        pairs = rare & (rare.groupby(rows["group"]).transform("sum") == 2)
+        return ~rare | (pairs & (pairs.cumsum() <= 2 * groups))
+
+    units, shifts, probabilities = scored(SITE, count=2000, keep=keep)
+    found = measures.bootstrap_aurocs(probabilities, units, shifts, 100)
+    assert found.grid["auroc"].notna().all() and (found.grid["auroc_low"].notna() == has_interval).all()
+    assert found.draws[1:].notna().any().tolist() == [has_interval] * 3 + [True]
+    assert ("have no interval" in " ".join(notes_on(units))) != has_interval
+
+
+def test_the_brier_score_of_each_class_counts_by_its_share():
+    units, shifts, probabilities = scored(SITE)
+    errors = pd.Series((probabilities[:, 1] - units.labels) ** 2)
+    cells = errors.groupby([units.labels, units.table["v1"] == units.labels]).mean()
+    reversed_risk = sum((units.labels == y).mean() * (0.1 * cells[y, True] + 0.9 * cells[y, False]) for y in (0, 1))
+    assert measures.risk_gap(probabilities, units, shifts) == pytest.approx(reversed_risk - errors.mean())

@@ -63,6 +63,15 @@ def test_the_sign_changes_under_the_default_weights_too():
     assert all(train * test < 0 for train, test in clear)
 
 
+def test_the_literal_shift_flips_the_input_too_and_so_spares_l2():
+    (train, shifted), (same, literal) = (draw(4, 0, 0, "uniform", shift) for shift in ("label", "literal"))
+    np.testing.assert_array_equal(train.inputs, same.inputs)
+    np.testing.assert_array_equal(shifted.labels, literal.labels)
+    assert correlation(literal.shortcut, literal.inputs[:, 1]) < -0.3
+    learner = partial(Ridge, penalties=np.logspace(0, 6, 7))
+    assert rmse_by_method(train, literal, learner)["l2"] < 0.6 * rmse_by_method(train, shifted, learner)["l2"]
+
+
 def test_more_dimensions_extend_the_same_draw():
     (narrow, _), (wide, _) = draw(2, 0, 3), draw(7, 0, 3)
     np.testing.assert_array_equal(narrow.inputs, wide.inputs[:, :3])
@@ -116,6 +125,8 @@ def test_the_command_resumes_then_rests_then_guards_its_results(tipmi, tmp_path,
     assert (folder / "figure.pdf").read_bytes().startswith(b"%PDF")
     assert "--force" in tipmi(*arguments, "--kernel", "unscaled", status=2).err
     assert tipmi(*arguments, "--kernel", "unscaled", "--force").out != whole.out
+    assert "shift" not in (tmp_path / "whole/simulation/manifest.json").read_text()
+    assert tipmi(*arguments, "--shift", "literal", "--force").out != whole.out
 
 
 @pytest.mark.parametrize("dims", ["", "1;2", "1.5", "-1", "100000"])

@@ -3,11 +3,14 @@
 import json
 import shlex
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from tipmi_cli.commands.app import run
+from tipmi_cli.commands.study import program
 from tipmi_cli.studies import study as studies
 
 SOURCE = "sources: {digits: {prepare: {size: 16}}}\ntrain: {epochs: 1, precision: fp32}\nteach: {folds: 2, epochs: 1}\n"
@@ -26,8 +29,8 @@ settings:
   broken: {shortcuts: the-be}
   one: {shortcuts: background}
 methods:
-  l2: {lr: [1e-7, 3e-3]}
-  gdro: {lr: [3e-3, 1e-2, 1e30]}
+  l2: {lr: [1e-7, 3e-3], select: auroc}
+  gdro: {lr: [3e-3, 1e-2, 1e30], select: worst-group-accuracy}
   sd: {lr: 1e-7}
 """
 
@@ -65,7 +68,7 @@ def test_selection_means_and_failures(tipmi, tmp_path):
     assert str(work / "workspaces/digits/broken/seed-1/logs/prepare.log") in message
 
     runs = pd.read_csv(work / "studies/grids/runs.csv")
-    rules = {"l2": "auroc", "sd": "auroc", "gdro": "worst_group_accuracy"}
+    rules = {"l2": "auroc", "sd": "balanced_auroc", "gdro": "worst_group_accuracy"}
     for row in runs.itertuples():
         workspace = work / f"workspaces/digits/one/seed-{row.seed}"
         grid = {
@@ -105,14 +108,14 @@ def test_a_rerun_does_only_what_is_missing_and_never_mixes_settings(tipmi, tmp_p
 
 
 def test_the_dry_runs_commands_do_the_studys_work(tipmi, tmp_path, in_process):
-    (tmp_path / "dry.yaml").write_text(SOURCE + "methods: [tipmi-nc, mbm]")
+    (tmp_path / "dry.yaml").write_text(SOURCE + "methods: {tipmi-nc: , mbm: {select: mediator}}")
     script = tipmi("study", "dry.yaml", "--dry-run", "--work", "my work").out
     assert "Size on disk" in script and not (tmp_path / "my work").exists()
     assert {run(shlex.split(line)[1:]) for line in script.splitlines() if line.startswith("tipmi ")} == {0}
     manifests = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("manifest.json")}
     tipmi("study", "dry.yaml", "--work", "my work")
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("manifest.json")} == manifests
-    assert pd.read_csv("my work/studies/dry/selection.csv")["rule"].tolist() == ["auroc", "Dice"]
+    assert pd.read_csv("my work/studies/dry/selection.csv")["rule"].tolist() == ["balanced_auroc", "Dice"]
 
 
 def test_a_changed_table_is_noticed(tipmi, tmp_path, in_process):
@@ -126,6 +129,55 @@ def test_a_changed_table_is_noticed(tipmi, tmp_path, in_process):
     assert "is stale" in tipmi("study", "data/own.yaml", status=1).err
     assert not (tmp_path / "tipmi-work/studies/own/summary.csv").exists()
     tipmi("study", "data/own.yaml", "--force")
+
+
+def write_sites():
+    """A table whose column `b` gives away the site, and a grid from no penalty to a strong one."""
+    random = np.random.default_rng(0)
+    labels = np.arange(1500) % 2
+    site = np.where(random.random(1500) < 0.9, labels, 1 - labels)
+    columns = {"a": 1.2 * labels + random.normal(size=1500), "b": site + random.normal(0, 0.2, 1500)}
+    pd.DataFrame(columns | {"m": columns["a"] + random.normal(0, 0.2, 1500), "y": labels, "site": site}).to_csv(
+        "table.csv", index=False
+    )
+    Path("sites.yaml").write_text(
+        "sources: {custom: {prepare: {table: table.csv, input: [a, b], mediator: m, label: y, shortcut-column: site}}}\n"
+        "methods: {mcpm: {alpha: [0, 10], epochs: 10}, gdro: {epochs: 1}}"
+    )
+
+
+def chosen():
+    return pd.read_csv("tipmi-work/studies/sites/selection.csv").query("selected")[["run", "rule"]].to_numpy().tolist()
+
+
+def test_selection_balances_the_shortcuts_unless_a_run_lacks_that_figure(tipmi, tmp_path, in_process):
+    write_sites()
+    tipmi("study", "sites.yaml")
+    assert chosen() == [["mcpm,alpha=10", "balanced_auroc"], ["gdro", "balanced_auroc"]]
+    assert pd.read_csv("tipmi-work/studies/sites/summary.csv")["auroc_worst"][0] > 0.6
+    assert "smallest_cell" in Path("tipmi-work/studies/sites/summary.md").read_text()
+
+    for name in ("mcpm,alpha=0", "gdro"):
+        file = tmp_path / "tipmi-work/workspaces/custom/default/seed-0/runs" / name / "manifest.json"
+        manifest = json.loads(file.read_text())
+        del manifest["details"]["validation"]["balanced_auroc"]
+        file.write_text(json.dumps(manifest))
+    tipmi("study", "sites.yaml")
+    assert chosen() == [["mcpm,alpha=0", "auroc"], ["gdro", "worst_group_accuracy"]]
+
+
+def test_the_papers_study_keeps_its_rules_and_image_sizes():
+    file = Path(__file__).parents[1] / "examples/studies/paper.yaml"
+    trials = [trial for trial in studies.PlannedStudy.of(file, Path("work"), program(), None).trials if trial.seed == 0]
+    rules = {(method, grid[0].rule) for trial in trials for method, grid in trial.runs.items()}
+    assert rules == {
+        *((method, "auroc") for method in ("tipmi", "tipmi-nc", "l2", "sd", "mcpm")),
+        *((method, "worst-group-accuracy") for method in ("gdro", "scpm", "irm")),
+        *((method, "mediator") for method in ("mbm", "mbm-cf")),
+    }
+    small = {(trial.source, trial.setting) for trial in trials if "--size 128" in " ".join(trial.prepare.arguments)}
+    assert small == {("waterbirds", "one-shortcut"), ("waterbirds", "unconfounded")}
+    assert sum(not trial.prepare.after for trial in trials if trial.source == "waterbirds") == 2
 
 
 def test_a_missing_model_fails_before_any_stage(tipmi, tmp_path, in_process):

@@ -1,12 +1,16 @@
+import re
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from toy import prepare_toy, site
 
+from tipmi_cli.data.shortcuts import Shortcut
 from tipmi_cli.methods.runs import load_run
+from tipmi_cli.methods.teacher_quality import describe_quality
 
 FAST = ("--epochs", 3)
 
@@ -112,10 +116,63 @@ def test_teach_tests_the_assumption_on_observed_shortcuts(tipmi, work):
         examples.mediator.values[np.array(examples.observed["site"]) == "east"] += 1
         return examples
 
-    prepare_toy(work, rows=400, sites={"site": site(0.8)})
+    prepare_toy(work, rows=2000, sites={"site": site(0.8)})
     assert "Assumption check passed" in tipmi("teach", *FAST).err
     prepare_toy(work / "b", rows=400, sites={"site": site(0.8)}, edit=shift)
     assert "depends on the shortcut 'site'" in tipmi("teach", *FAST, "--work", work / "b").err
+
+
+def verdict(cells, leaks, seed=0, copies=1):
+    """`cells` are the groups by class and site. `leaks` [classes] are the second site's effect on the last logit."""
+    cells = np.array(cells)
+    labels, sites = np.divmod(np.repeat(np.arange(cells.size), cells.ravel()), cells.shape[1])
+    logits = np.random.default_rng(seed).normal(size=(len(labels), len(cells))) * (len(cells) > 2)
+    logits[:, -1] = (
+        labels + np.take(leaks, labels) * (sites == 1) + np.random.default_rng(seed).normal(size=len(labels))
+    )
+    rows = pd.DataFrame({"label": labels, "v1": sites, "group": range(len(labels)), "split": "train"})
+    dataset = SimpleNamespace(rows=pd.concat([rows] * copies), slots={"v1": Shortcut("site", False, None, [])})
+    soft = SimpleNamespace(logits=np.tile(logits, (copies, 1)), present=True, cross_fitted=True)
+    return list(describe_quality(soft, dataset))[-1]
+
+
+def figures_in(line):
+    return [float(figure) for figure in re.search(r"(\S+) SD \(99% interval (\S+) to (\S+)\)", line).groups()]
+
+
+def test_tiny_cells_never_pass_the_assumption_check():
+    for seed in range(20):
+        said = verdict([[100, 4], [1, 100]], [2, 2], seed)
+        assert "cannot tell" in said or said.startswith("Warning: ")
+        _, low, high = figures_in(said)
+        assert low < 2 < high
+    assert "cannot tell" in verdict([[100, 4], [1, 100]], [0, 0])
+    assert "cannot tell" in verdict([[100, 0], [0, 100]], [2, 2])
+
+
+def test_the_assumption_check_pools_the_classes_and_counts_a_group_once():
+    both, one = (figures_in(verdict(cells, [1, 1])) for cells in ([[400, 400]] * 2, [[400, 400], [800, 0]]))
+    assert both[1] < 1 < both[2] and (one[2] - one[1]) / (both[2] - both[1]) == pytest.approx(2**0.5, abs=0.05)
+    assert figures_in(verdict([[400, 400]] * 2, [1, 1], copies=3)) == both
+
+
+@pytest.mark.parametrize(
+    ("cells", "leaks", "start"),
+    [
+        ([[900, 100], [100, 900]], [0, 0], "Assumption check passed"),
+        ([[9000, 9000]] * 2, [0.1, 0.1], "Assumption check passed"),
+        ([[900, 100], [100, 900]], [0.5, 0.5], "Warning: "),
+        ([[900, 100], [100, 900]], [-0.5, 0.5], "Warning: "),
+        ([[200, 200, 200]] * 3, [0, 0, 0], "Assumption check passed"),
+        ([[200, 200, 200]] * 3, [1, 1, 1], "Warning: "),
+    ],
+)
+def test_the_assumption_checks_verdicts(cells, leaks, start):
+    assert verdict(cells, leaks).startswith(start)
+
+
+def test_the_assumption_check_seldom_warns_of_nothing():
+    assert sum(verdict([[45, 5], [5, 45]], [0, 0], seed).startswith("Warning") for seed in range(100)) <= 3
 
 
 def test_rows_without_a_mediator_serve_the_baselines_only(tipmi, work):

@@ -11,9 +11,10 @@ sources:
       backgrounds: data/places365 # your path
     settings:
       two-shortcuts: {shortcuts: [background, squares]}
-      one-shortcut: {shortcuts: background, correlation: 0.95}
       no-overlap: {shortcuts: background}
-      unconfounded: {shortcuts: background}
+      # Appendix D: the finite-sample experiments of section 6.3 are at 128 px, and the others at 256.
+      one-shortcut: {shortcuts: background, correlation: 0.95, size: 128}
+      unconfounded: {shortcuts: background, size: 128}
     methods:
       scpm: {alpha: [1, 10, 100]}
 
@@ -51,17 +52,18 @@ settings:
 train: {recipe: paper}
 teach: {folds: 5}
 
+# `select` gives appendix E's rules. Without it, a study selects on the AUROC with the shortcuts balanced.
 methods:
-  tipmi: &l2-penalties {weight-decay: [0, 1e-3, 1e-5]}
-  tipmi-nc: *l2-penalties
-  mbm: *l2-penalties
-  mbm-cf: *l2-penalties
-  l2: *l2-penalties
-  sd: *l2-penalties
-  gdro: *l2-penalties
-  scpm: {sigma: [10, 100], alpha: [1, 10, 100, 1000]}
-  mcpm: {alpha: [1, 10, 100]}
-  irm: {alpha: [0.1, 1, 10]}
+  tipmi: &by-auroc {weight-decay: &l2-penalties [0, 1e-3, 1e-5], select: auroc}
+  tipmi-nc: *by-auroc
+  mbm: &by-mediator {weight-decay: *l2-penalties, select: mediator}
+  mbm-cf: *by-mediator
+  l2: *by-auroc
+  sd: *by-auroc
+  gdro: {weight-decay: *l2-penalties, select: worst-group-accuracy}
+  scpm: {sigma: [10, 100], alpha: [1, 10, 100, 1000], select: worst-group-accuracy}
+  mcpm: {alpha: [1, 10, 100], select: auroc}
+  irm: {alpha: [0.1, 1, 10], select: worst-group-accuracy}
 
 # For --on slurm. Add your cluster's partition and account if it has no default.
 slurm: {time: "24:00:00", gpus: 1, cpus: 4, memory: 36G}

@@ -22,6 +22,11 @@ class Weights(StrEnum):
     uniform = "uniform"
 
 
+class Shift(StrEnum):
+    label = "label"
+    literal = "literal"
+
+
 def command(
     dims: Annotated[
         str, Option(metavar="D[,D...]", help="The numbers of redundant mediator dimensions.")
@@ -29,6 +34,9 @@ def command(
     repeats: Annotated[int, Option(min=1, max=10_000, help="Independent draws of the weights and the data.")] = 100,
     kernel: Annotated[Kernel, Option(help="(x.x'/d + 1)^5, or unscaled (x.x' + 1)^5.")] = Kernel.scaled,
     weights: Annotated[Weights, Option(help="Standard normal, or uniform from 1 to 2.")] = Weights.normal,
+    shift: Annotated[
+        Shift, Option(help="At test the shortcut's effect flips in the label, or literally: in the input too.")
+    ] = Shift.label,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds the weights and the data.")] = 0,
     work: Work = DEFAULT_WORK,
     force: Force = False,
@@ -44,5 +52,7 @@ def command(
     from tipmi_cli.simulation.experiment import simulate
     from tipmi_cli.simulation.report import format_table, quartiles
 
-    results = simulate(Workspace(work).simulation, values, repeats, seed, kernel.value, weights.value, force)
+    results = simulate(
+        Workspace(work).simulation, values, repeats, seed, kernel.value, weights.value, shift.value, force
+    )
     print(format_table(quartiles(results)))

@@ -11,30 +11,30 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from tipmi_cli.artifacts.atomic import replacing
+from tipmi_cli.evaluation.shifts import Ties
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart; markers and dashes carry on past its end.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 MARKERS = "osD^vP"
 DASHES = ["-", "--", ":"]
 PANELS_PER_ROW = 3
+SAME_TIE = 0.02
 
 
 @dataclass(frozen=True)
 class Panel:
     title: str
     axis: str
-    trained_at: float
+    marks: dict[str, float]
+    """Where training lies on the axis, by caption."""
     curves: pd.DataFrame
     """`name`, `p`, `auroc`, `auroc_low`, `auroc_high`."""
 
 
-def slices(shifts: pd.DataFrame, name: str, trained_at: dict[str, tuple[str, float]], title: str = "") -> list[Panel]:
-    """A panel for each shortcut, varied with the other at 0.5, with a curve for each value of the column `name`.
-
-    `trained_at` gives each of `v1` and `v2` its name and its correlation in training.
-    """
+def slices(shifts: pd.DataFrame, name: str, trained_at: Ties, title: str = "") -> list[Panel]:
+    """A panel for each shortcut, varied with the other at 0.5, with a curve for each value of the column `name`."""
     panels = []
-    for column, (shortcut, correlation) in trained_at.items():
+    for column, (shortcut, ties) in trained_at.items():
         rows = shifts.dropna(subset="auroc")
         heading = [title] if title else []
         for other in trained_at.keys() - {column}:
@@ -42,9 +42,16 @@ def slices(shifts: pd.DataFrame, name: str, trained_at: dict[str, tuple[str, flo
             heading.append(f"{trained_at[other][0]} at 0.5")
         if len(rows):
             curves = rows.assign(name=rows[name], p=rows[f"p_{column}"])
-            axis = f"{shortcut}: P({column} = 1 | Y = 1) at test"
-            panels.append(Panel(", ".join(heading), axis, correlation, curves))
+            axis = f"{shortcut}: P({column} = Y) in each class at test"
+            panels.append(Panel(", ".join(heading), axis, _marks(ties), curves))
     return panels
+
+
+def _marks(ties: dict[str, float]) -> dict[str, float]:
+    """The curve gives both classes one tie. Where theirs differ, training is no point of it, and each is marked."""
+    if ties and max(ties.values()) - min(ties.values()) <= SAME_TIE:
+        return {"training": sum(ties.values()) / len(ties)}
+    return {f"training, class {label}": tie for label, tie in ties.items()}
 
 
 def write_figure(panels: list[Panel], stem: Path) -> bytes | None:
@@ -83,7 +90,10 @@ def _draw(panels: list[Panel]) -> Figure:
             axes.fill_between(
                 curve["p"], curve["auroc_low"], curve["auroc_high"], color=style["color"], alpha=0.1, lw=0
             )
-        axes.axvline(panel.trained_at, color="grey", linestyle="--", linewidth=1)
+        for caption, tie in panel.marks.items():
+            axes.axvline(tie, color="grey", linestyle="--", linewidth=1)
+            place = axes.get_xaxis_transform()
+            axes.text(tie, 0.02, caption, transform=place, rotation=90, ha="right", color="grey", size=7, clip_on=True)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     figure.legend([lines[name] for name in names], names, loc="outside right upper", frameon=False)

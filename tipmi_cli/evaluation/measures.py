@@ -9,12 +9,16 @@ import pandas as pd
 from tipmi_cli.evaluation.results import ScoredRun
 from tipmi_cli.evaluation.shifts import FIRST_OF_GRID, INDEPENDENT, SOURCE, Shifts
 from tipmi_cli.evaluation.units import Units, paintings
-from tipmi_cli.metrics.auroc import shifted_aurocs
+from tipmi_cli.metrics.auroc import shifted_aurocs, weighted_aurocs
 from tipmi_cli.metrics.bootstrap import group_weights, interval
-from tipmi_cli.metrics.classification import classification_figures, confusion, squared_errors
+from tipmi_cli.metrics.classification import classification_figures, squared_errors
 
-HEADLINES = ["auroc_source", "auroc_independent", "auroc_worst"]
+HEADLINES = ["auroc_source", "auroc_independent", "auroc_worst", "auroc_test"]
 SMALL_CELL = 20
+FEWEST_GROUPS, NEGLIGIBLE_WEIGHT = 5, 0.01
+"""Resamples of a cell with fewer groups hardly vary, so a figure that gives such cells more weight has no interval."""
+MATRIX_CLASSES = 30
+"""Up to this many classes, the confusion table lists the pairs that never occur too."""
 MMD_BANDWIDTH = 0.5
 MMD_ROWS = 500
 MMD_VALUES = 6
@@ -24,7 +28,7 @@ MMD_VALUES = 6
 @dataclass(frozen=True)
 class Aurocs:
     draws: pd.DataFrame
-    """The three headline AUROCs: of the test rows in the first row, then of each resample."""
+    """The headline AUROCs: of the test rows in the first row, then of each resample."""
     grid: pd.DataFrame
     """`p_v1`, `p_v2`, `auroc`, `auroc_low`, `auroc_high`."""
 
@@ -33,17 +37,40 @@ def bootstrap_aurocs(probabilities: np.ndarray, units: Units, shifts: Shifts, re
     groups = pd.factorize(units.table["group"])[0]
     # With one group every resample is the sample, and an interval of no width would claim certainty.
     blocks = group_weights(groups, resamples if groups.max() > 0 else 0)
-    draws = np.concatenate(
-        [shifted_aurocs(probabilities, units.labels, units.settings, shifts.tables, weights) for weights in blocks]
-    )
-    on_grid = draws[:, FIRST_OF_GRID:]
+    tables = shifts.tables if units.shortcuts else shifts.tables[:1]
+
+    def aurocs(weights: np.ndarray) -> np.ndarray:
+        """[R, shifts + 1], with the test rows as they come last."""
+        shifted = shifted_aurocs(probabilities, units.labels, units.settings, tables, weights)
+        if not units.shortcuts:
+            return shifted.repeat(2, axis=1)
+        as_they_come = weighted_aurocs(probabilities, units.labels, weights * units.weights[:, None])
+        return np.column_stack([shifted, as_they_come])
+
+    draws = np.concatenate(list(map(aurocs, blocks)))
+    draws[1:, _rests_on_few_groups(units, tables)] = np.nan
+    on_grid = draws[:, FIRST_OF_GRID:-1]
     headlines = {
-        "auroc_source": draws[:, SOURCE],
+        "auroc_source": np.nan if units.held_out else draws[:, SOURCE],
         "auroc_independent": draws[:, INDEPENDENT] if units.shortcuts else np.nan,
         "auroc_worst": on_grid.min(1) if len(shifts.grid) else np.nan,
+        "auroc_test": draws[:, -1],
     }
     auroc, low, high = interval(on_grid)
     return Aurocs(pd.DataFrame(headlines), shifts.grid.assign(auroc=auroc, auroc_low=low, auroc_high=high))
+
+
+def _rests_on_few_groups(units: Units, tables: np.ndarray) -> np.ndarray:
+    """For each of `tables`, and last for the test rows as they come, where only a whole class can be too few."""
+    present = np.unique(units.labels)
+    few_in_cell = (units.cell_groups() < FEWEST_GROUPS)[present]
+    few_in_class = units.table.groupby("label")["group"].nunique() < FEWEST_GROUPS
+    return np.append((tables[:, present] * few_in_cell).sum(2).mean(1), few_in_class.mean()) > NEGLIGIBLE_WEIGHT
+
+
+def smallest_cell(sizes: np.ndarray | pd.Series) -> int:
+    """The fewest examples in a cell that has any."""
+    return int(sizes[sizes > 0].min())
 
 
 def summary_row(run: ScoredRun, aurocs: Aurocs, units: Units, shifts: Shifts) -> dict[str, object]:
@@ -51,7 +78,7 @@ def summary_row(run: ScoredRun, aurocs: Aurocs, units: Units, shifts: Shifts) ->
     figures = classification_figures(run.probabilities, run.predicted, units.labels, units.weights)
     accuracies = units.cell_means(run.predicted == units.labels)
     return {
-        **dict(zip(HEADLINES, estimates, strict=True)),
+        **dict(zip(HEADLINES[:-1], estimates, strict=False)),
         "worst_group_accuracy": np.nanmin(accuracies) if units.shortcuts else np.nan,
         "flip_rate": flip_rate(run.predicted, units),
         "parameters": run.manifest.details["parameters"],
@@ -61,6 +88,7 @@ def summary_row(run: ScoredRun, aurocs: Aurocs, units: Units, shifts: Shifts) ->
             for name, low, high in zip(HEADLINES, lows, highs, strict=True)
             for end, bound in (("low", low), ("high", high))
         },
+        "smallest_cell": smallest_cell(units.cell_sizes()),
         "auroc_test": figures.pop("auroc"),
         **figures,
         "threshold": run.manifest.details["threshold"],
@@ -138,9 +166,11 @@ def cell_accuracies(run: ScoredRun, units: Units) -> pd.DataFrame:
 
 def confusion_table(run: ScoredRun, units: Units) -> pd.DataFrame:
     """Expected counts of examples, with injected shortcuts as in training."""
-    counts = confusion(units.labels, run.predicted, units.weights, len(units.classes))
-    pairs = pd.MultiIndex.from_product([units.classes] * 2, names=["label", "prediction"])
-    return pairs.to_frame(index=False).assign(examples=counts.ravel())
+    counts = pd.Series(units.weights).groupby([units.labels, run.predicted]).sum()
+    if len(units.classes) <= MATRIX_CLASSES:
+        counts = counts.reindex(pd.MultiIndex.from_product([range(len(units.classes))] * 2), fill_value=0)
+    labels, predictions = (np.take(units.classes, counts.index.get_level_values(level)) for level in (0, 1))
+    return pd.DataFrame({"label": labels, "prediction": predictions, "examples": counts.to_numpy()})
 
 
 def figures_by(run: ScoredRun, units: Units, columns: dict[str, np.ndarray]) -> pd.DataFrame:

@@ -10,26 +10,28 @@ from PIL import Image
 
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.evaluation.figures import slices, write_figure
-from tipmi_cli.evaluation.measures import HEADLINES, SMALL_CELL
+from tipmi_cli.evaluation.measures import HEADLINES, MATRIX_CLASSES, SMALL_CELL
 from tipmi_cli.evaluation.page import Sample, Section, write_page
 from tipmi_cli.evaluation.results import Evaluation, ScoredRun
 from tipmi_cli.evaluation.tables import as_text, print_table, with_spread
 from tipmi_cli.progress import say
 
-ROBUSTNESS = [*HEADLINES, "worst_group_accuracy", "flip_rate"]
+ROBUSTNESS = [*HEADLINES[:-1], "worst_group_accuracy", "flip_rate"]
 CLASSIFICATION = ["auroc_test", "auprc", "accuracy", "sensitivity", "specificity", "macro_f1", "calibration_error"]
 TEACHER = ["teacher", "teacher_auroc_train", "teacher_auroc_test"]
 SAMPLES = 8
 SAMPLE_CHARACTERS = 400
 LEGEND = (
     "auroc_source has the shortcuts as in training, auroc_independent has them unrelated to the label, and auroc_worst "
-    "is the lowest over all shifts. flip_rate is the share of examples whose class changes with a shortcut."
+    "is the lowest over all shifts. flip_rate is the share of examples whose class changes with a shortcut. "
+    f"smallest_cell appears when some label and shortcut value share under {SMALL_CELL} test examples: the figures "
+    "are then noisy."
 )
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
     summary = evaluation.summary
-    print_table(summary[["run", *headlines(summary), "parameters", "train_rows"]].dropna(axis=1, how="all"))
+    print_table(summary[["run", *headlines(summary), *sizes(summary), "train_rows"]].dropna(axis=1, how="all"))
     if len(differences := _against_reference(evaluation)):
         print(f"\nMinus {_reference(summary)}, with paired 95% intervals:")
         print_table(differences)
@@ -43,9 +45,14 @@ def headlines(summary: pd.DataFrame) -> list[str]:
     return ROBUSTNESS if np.allclose(summary["auroc_test"], summary["auroc_source"]) else ["auroc_test", *ROBUSTNESS]
 
 
+def sizes(summary: pd.DataFrame) -> list[str]:
+    """`smallest_cell` is shown where it is small, so that a table warns wherever it is copied to."""
+    return ["smallest_cell", "parameters"] if summary["smallest_cell"].min() < SMALL_CELL else ["parameters"]
+
+
 def headline_table(summary: pd.DataFrame) -> pd.DataFrame:
     """The main figures, with intervals, and without the columns that are empty."""
-    table = summary[["run", "method", *headlines(summary), "parameters", "train_rows"]].dropna(axis=1, how="all")
+    table = summary[["run", "method", *headlines(summary), *sizes(summary), "train_rows"]].dropna(axis=1, how="all")
     intervals = {name: with_spread(summary, name, f"{name}_low", f"{name}_high") for name in HEADLINES if name in table}
     return table.assign(**intervals)
 
@@ -59,8 +66,7 @@ def write_report(evaluation: Evaluation, dataset: Dataset, runs: list[ScoredRun]
         )
     ]
     if figure:
-        sections.append(Section("AUROC under shift", "The dashed line is the training value.", figure=figure))
-    confusion = evaluation.confusion.pivot_table("examples", ["run", "label"], "prediction", sort=False)
+        sections.append(Section("AUROC under shift", "Dashes mark the shortcut's tie in training.", figure=figure))
     tables = [
         (f"Minus {_reference(summary)}", "Both runs meet the same resamples.", _against_reference(evaluation)),
         (
@@ -68,17 +74,17 @@ def write_report(evaluation: Evaluation, dataset: Dataset, runs: list[ScoredRun]
             f"A group is a label with a value of each shortcut. * marks under {SMALL_CELL} examples.",
             group_table(evaluation.groups, "run", dataset),
         ),
-        ("By column", "AUROC is undefined where a value has one class only.", evaluation.by.drop(columns="method")),
+        (
+            "By column",
+            "AUROC is over the classes that a value has, and undefined where it has one only.",
+            evaluation.by.drop(columns="method"),
+        ),
         (
             "Classification",
-            "Injected shortcuts are as in training. Two classes are told apart at the run's stored threshold.",
+            "Injected shortcuts are as in training. Classes are told apart by the run's stored threshold or offsets.",
             _filled(summary, CLASSIFICATION),
         ),
-        (
-            "Confusion",
-            "Examples by label and predicted class.",
-            confusion.map("{:.1f}".format).add_prefix("as ").reset_index(),
-        ),
+        ("Confusion", "Examples by label and predicted class.", _confusion(evaluation.confusion, dataset)),
         (
             "Teachers",
             "How well the mediator predicts the label. With cross-fitting, the training figure is out of fold.",
@@ -152,6 +158,15 @@ def _png(pixels: np.ndarray) -> bytes:
     return content.getvalue()
 
 
+def _confusion(table: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
+    """A matrix for each run; of many classes, the mistakes from the commonest down."""
+    if len(dataset.classes) > MATRIX_CLASSES:
+        mistakes = table[table["label"] != table["prediction"]].drop(columns="method")
+        return mistakes.sort_values("examples", ascending=False, kind="stable")
+    matrix = table.pivot_table("examples", ["run", "label"], "prediction", sort=False)
+    return matrix.map("{:.1f}".format).add_prefix("as ").reset_index()
+
+
 def _filled(summary: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
     """The runs that have any of these figures, and the figures that any run has."""
     table = summary.set_index("run").reindex(columns=columns)
@@ -167,4 +182,4 @@ def _against_reference(evaluation: Evaluation) -> pd.DataFrame:
     rows = evaluation.differences[evaluation.differences["against"] == _reference(evaluation.summary)]
     rows = rows.assign(text=with_spread(rows, "difference", "low", "high"))
     table = rows.pivot(index="run", columns="metric", values="text")
-    return table[[name for name in HEADLINES if name in table]].reset_index()
+    return table[[name for name in headlines(evaluation.summary) if name in table]].reset_index()

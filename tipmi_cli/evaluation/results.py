@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tipmi_cli.artifacts.manifest import Manifest
+from tipmi_cli.evaluation.shifts import Ties
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,9 @@ class Evaluation:
     confusion: pd.DataFrame
     differences: pd.DataFrame
     draws: dict[str, pd.DataFrame]
-    """By run: `auroc_source`, `auroc_independent` and `auroc_worst` of the test rows, then of each resample.
+    """By run: the summary's four AUROCs, of the test rows and then of each resample.
 
     Every run meets the same resamples, so the rows of two runs can be subtracted.
     """
-    trained_at: dict[str, tuple[str, float]]
+    trained_at: Ties
     notes: list[str]

@@ -11,6 +11,8 @@ from tipmi_cli.evaluation.units import Units
 
 GRID = [step / 10 for step in range(1, 10)]
 SOURCE, INDEPENDENT, FIRST_OF_GRID = 0, 1, 2
+type Ties = dict[str, tuple[str, dict[str, float]]]
+"""For each of `v1` and `v2` on the grid: its name, and by class the share of training rows where it equals Y."""
 
 
 @dataclass(frozen=True)
@@ -19,8 +21,7 @@ class Shifts:
     """[shifts, classes, settings]: the training distribution, then the independent one, then the grid."""
     grid: pd.DataFrame
     """`p_v1` and `p_v2` of each point of the grid. There is none beyond two classes or two values."""
-    trained_at: dict[str, tuple[str, float]]
-    """The name and the training correlation of each shortcut of the grid."""
+    trained_at: Ties
 
 
 def correlated(p: float) -> np.ndarray:
@@ -35,15 +36,15 @@ def joint(tables: list[np.ndarray]) -> np.ndarray:
 
 def shifts_of(units: Units, training_rows: pd.DataFrame) -> Shifts:
     classes, shortcuts = len(units.classes), units.shortcuts
-    trained_at, points = {}, []
-    if has_grid(units):
-        for name, shortcut in shortcuts.items():
-            found = (training_rows[name] == training_rows["label"]).groupby(training_rows["label"]).mean().mean()
-            trained_at[name] = (
-                shortcut.name,
-                round(found, 2) if shortcut.correlation is None else shortcut.correlation,
-            )
-        points = list(product(*[sorted({*GRID, correlation}) for _, correlation in trained_at.values()]))
+    trained_at, axes = {}, []
+    for name, shortcut in shortcuts.items() if has_grid(units) else ():
+        ties = (training_rows[name] == training_rows["label"]).groupby(training_rows["label"]).mean()
+        if shortcut.correlation is not None:
+            ties = pd.Series([shortcut.correlation] * classes)
+        trained_at[name] = shortcut.name, {units.classes[label]: tie for label, tie in ties.items()}
+        mean = round(ties.mean(), 2) if shortcut.correlation is None else shortcut.correlation
+        axes.append(sorted({*GRID, *[mean] * bool(len(ties))}))
+    points = list(product(*axes)) if axes else []
     independent = np.ones((classes, units.setting_count))
     if shortcuts and not points:
         # A setting that lacks a class cannot be made independent of the label.

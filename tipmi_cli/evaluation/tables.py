@@ -12,7 +12,7 @@ from rich.text import Text
 from tipmi_cli.artifacts.atomic import replacing
 from tipmi_cli.artifacts.csv_files import write_csv
 
-COUNTS = ("parameters", "train_rows", "examples", "seeds")
+COUNTS = ("parameters", "train_rows", "examples", "smallest_cell", "seeds")
 LATEX_WORDS = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",

@@ -19,6 +19,8 @@ class Units:
     """By column: `v1` and `v2`."""
     table: pd.DataFrame
     """`position` in the dataset, `id`, `group`, `label` and the shortcuts: every example, once for each painting."""
+    held_out: bool = False
+    """Whether the examples come from another place than the training rows, so that no weighting makes them alike."""
 
     @property
     def injected(self) -> dict[str, float]:
@@ -59,6 +61,10 @@ class Units:
         """[label, setting] counts."""
         return self._cell_sums(None)
 
+    def cell_groups(self) -> np.ndarray:
+        """[label, setting] counts of separate groups."""
+        return self._cell_sums(~self.table.duplicated(["group", "label", *self.shortcuts]).to_numpy())
+
     def cell_means(self, values: np.ndarray) -> np.ndarray:
         """[label, setting] means of the values that are not NaN; NaN where there are none."""
         with np.errstate(invalid="ignore"):
@@ -86,4 +92,4 @@ def units_of(dataset: Dataset, positions: np.ndarray) -> Units:
     shortcuts = dataset.slots
     rows = dataset.rows.iloc[positions][["id", "group", "label", *shortcuts]].assign(position=positions)
     table = pd.concat([rows.assign(**painting) for painting in paintings(shortcuts)], ignore_index=True)
-    return Units(list(dataset.classes), shortcuts, table)
+    return Units(list(dataset.classes), shortcuts, table, bool(dataset.manifest.settings.get("hold_out")))

@@ -15,9 +15,10 @@ from tipmi_cli.errors import UserError
 from tipmi_cli.methods.building import Save, build_by_training
 from tipmi_cli.methods.request import Request, identity
 from tipmi_cli.methods.runs import Model, Run, decide, load_run, softmax
-from tipmi_cli.methods.training_data import TrainingData, task_of, training_data, training_positions
+from tipmi_cli.methods.training_data import TrainingData, number_cells, task_of, training_data, training_positions
+from tipmi_cli.metrics.auroc import balanced_auroc
 from tipmi_cli.metrics.ranking import macro_auroc
-from tipmi_cli.metrics.thresholds import choose_threshold
+from tipmi_cli.metrics.thresholds import choose_offsets, choose_threshold
 from tipmi_cli.progress import say
 from tipmi_cli.training.settings import Options, Settings
 from tipmi_cli.training.trainer import Trainer
@@ -48,6 +49,8 @@ class KnownOptions(BaselineOptions):
 class Trained:
     model: Model
     details: dict[str, Any] = field(default_factory=dict)
+    val_logits: np.ndarray | None = None
+    """Out-of-fold logits of the validation rows, from a method that fitted its model to them."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +136,8 @@ def train_run(
             dataset.examples[["input_digest"]].iloc[np.concatenate(plan.positions)].to_parquet(
                 folder / SEEN_FILE, index=False
             )
-            probabilities = softmax(trained.model.logits(data.inputs.subset(data.val), compute))
+            if (logits := trained.val_logits) is None:
+                logits = trained.model.logits(data.inputs.subset(data.val), compute)
             return {
                 "method": plan.method.name,
                 "classes": dataset.classes,
@@ -141,7 +145,7 @@ def train_run(
                 "parameters": trained.model.parameter_count,
                 "train_rows": len(data.train),
                 "teacher": None,
-                **_validation(probabilities, data, plan.options.sensitivity),
+                **_validation(logits, data, plan),
                 **(origin or {}),
                 **trained.details,
             }
@@ -154,10 +158,19 @@ def train_run(
     return run
 
 
-def _validation(probabilities: np.ndarray, data: TrainingData, sensitivity: float | None) -> dict[str, Any]:
-    """Worst-group accuracy is over the groups that the method knows: just the classes, if it knows no shortcut."""
-    labels = data.labels[data.val]
-    threshold = choose_threshold(probabilities[:, 1], labels, sensitivity) if data.classes == 2 else None
-    accuracies = pd.Series(decide(probabilities, threshold) == labels).groupby(data.cells[data.val]).mean()
-    figures = {"auroc": macro_auroc(probabilities, labels), "worst_group_accuracy": float(accuracies.min())}
-    return {"threshold": threshold, "validation": figures}
+def _validation(logits: np.ndarray, data: TrainingData, plan: Plan) -> dict[str, Any]:
+    """Worst-group accuracy is over the groups that the method knows: just the classes, if it knows no shortcut.
+
+    The balanced AUROC reads every shortcut, known or not. It is there for a study's selection, and alters no run.
+    """
+    labels, probabilities, binary = data.labels[data.val], softmax(logits), data.classes == 2
+    threshold = choose_threshold(probabilities[:, 1], labels, plan.options.sensitivity) if binary else None
+    offsets = None if binary else choose_offsets(logits, labels, data.labels[data.train])
+    accuracies = pd.Series(decide(probabilities, threshold, offsets) == labels).groupby(data.cells[data.val]).mean()
+    shortcuts = plan.dataset.rows[list(plan.dataset.slots)].to_numpy()[plan.positions[1]]
+    figures = {
+        "auroc": macro_auroc(probabilities, labels),
+        "worst_group_accuracy": float(accuracies.min()),
+        "balanced_auroc": balanced_auroc(probabilities, labels, number_cells(shortcuts)) if shortcuts.size else None,
+    }
+    return {"threshold": threshold, "offsets": offsets, "validation": figures}

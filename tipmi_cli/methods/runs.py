@@ -53,9 +53,11 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return raised / raised.sum(axis=1, keepdims=True)
 
 
-def decide(probabilities: np.ndarray, threshold: float | None) -> np.ndarray:
-    """The predicted class: by the run's threshold with two classes, otherwise the likeliest."""
-    return probabilities.argmax(axis=1) if threshold is None else (probabilities[:, 1] >= threshold).astype(np.int64)
+def decide(probabilities: np.ndarray, threshold: float | None, offsets: list[float] | None = None) -> np.ndarray:
+    """The predicted class: the second from `threshold` up, or the one with the highest log-probability plus offset."""
+    if threshold is not None:
+        return (probabilities[:, 1] >= threshold).astype(np.int64)
+    return (probabilities * np.exp(offsets or 0)).argmax(axis=1)
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,10 @@ class Run:
     @property
     def threshold(self) -> float | None:
         return self.manifest.details["threshold"]
+
+    @property
+    def offsets(self) -> list[float] | None:
+        return self.manifest.details.get("offsets")
 
     def logits(self, values: Values, compute: Compute) -> np.ndarray:
         return self.model.logits(values, compute)

@@ -1,6 +1,7 @@
 """Whether soft labels are worth distilling: is there signal, is there more than the label, is there a shortcut?"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,23 @@ CHANCE_DEVIATIONS = 3.5
 """Wider than usual: folds train on each other's rows, so a cross-fitted AUROC strays further than a plain one."""
 GIVEAWAY_AUROC, GIVEAWAY_SPREAD = 0.99, 0.08
 """A teacher is a copy of the label if it is nearly always right and this little of its variance is within classes."""
-SIGNIFICANCE = 0.01
+CONFIDENCE = 0.99
+NEGLIGIBLE, TOLERABLE = 0.2, 0.5
+"""Cohen's small and medium effects. A sure effect under the first is let pass, and a pass must rule out the second."""
+LEAST_DEVIATION = 1e-6
+"""Logits that differ by less differ by rounding."""
+
+
+@dataclass(frozen=True)
+class Effect:
+    """How far a shortcut moves the teacher's logit within a class, in standard deviations: `size` ± `margin`."""
+
+    size: float
+    margin: float
+
+    def __str__(self) -> str:
+        interval = f"{self.size - self.margin:.2f} to {self.size + self.margin:.2f}"
+        return f"{self.size:.2f} SD ({CONFIDENCE:.0%} interval {interval})"
 
 
 def describe_quality(soft: SoftLabels, dataset: Dataset) -> Iterator[str]:
@@ -39,32 +56,47 @@ def describe_quality(soft: SoftLabels, dataset: Dataset) -> Iterator[str]:
         )
     for slot, shortcut in dataset.slots.items():
         if not shortcut.injected or (slot == "v1" and "leak" in rows):
-            p_value = dependence(rows.assign(score=logits[np.arange(len(rows)), labels]), slot)
-            yield _verdict(shortcut.name, p_value)
+            yield _verdict(shortcut.name, effects(logits, rows, slot))
 
 
-def dependence(rows: pd.DataFrame, slot: str) -> float | None:
-    """Kruskal-Wallis tests of `score` against the shortcut within each class, Bonferroni-corrected.
+def effects(logits: np.ndarray, rows: pd.DataFrame, slot: str) -> list[Effect]:
+    """Each value of the shortcut against the rest, by least squares over all classes with a mean for each class.
 
-    A group counts once, since its rows are not independent. None if no class has two values of the shortcut.
+    There is an effect on each class's logit, and one on the logit of a row's own class, which shows a teacher that
+    is surer at one site. The intervals hold together (Bonferroni). A group counts once in a cell, since its rows are
+    not independent. There are none if the rows cannot separate the shortcut from the label.
     """
-    from scipy.stats import kruskal
+    from scipy.stats import t
 
-    p_values = []
-    for _, scores in rows.groupby(["label", slot, "group"])["score"].mean().groupby("label"):
-        samples = [sample.to_numpy() for _, sample in scores.groupby(slot)]
-        if len(samples) > 1:
-            p_values.append(kruskal(*samples).pvalue if scores.nunique() > 1 else 1.0)
-    return min(1.0, len(p_values) * min(p_values)) if p_values else None
+    own = logits[np.arange(len(rows)), rows["label"]]
+    # Two centred logits mirror each other, and so do a shortcut's two values.
+    scores = pd.DataFrame(np.column_stack([own, logits[:, 1:] if logits.shape[1] == 2 else logits]), dtype=float)
+    scores = scores.groupby([rows["label"], rows[slot], rows["group"]]).mean()
+    cells, classes = scores.groupby(["label", slot]), scores.groupby("label")
+    information = (cells.size() * (1 - cells.size() / classes.size())).groupby(slot).sum()
+    information = information[information > 0].iloc[: 1 if rows[slot].nunique() == 2 else None]
+    freedom = len(scores) - cells.ngroups
+    if information.empty or not freedom:
+        return []
+    deviations = ((scores - cells.transform("mean")).pow(2).sum() / freedom).pow(0.5).clip(lower=LEAST_DEVIATION)
+    sums = (scores - classes.transform("mean")).groupby(slot).sum().loc[information.index]
+    sizes = (sums.div(information, axis=0) / deviations).abs().to_numpy()
+    margins = t.isf((1 - CONFIDENCE) / 2 / sizes.size, freedom) / np.sqrt(information.to_numpy())
+    return [Effect(size, margin) for row, margin in zip(sizes, margins, strict=True) for size in row]
 
 
-def _verdict(name: str, p_value: float | None) -> str:
-    if p_value is None:
-        return f"The teacher's independence of {name!r} cannot be tested: no class has two values of it."
-    if p_value >= SIGNIFICANCE:
-        return f"Assumption check passed: no sign that the teacher varies with {name!r} in a class (p = {p_value:.2g})."
-    return (
-        f"Warning: within a class, the teacher's output depends on the shortcut {name!r} (p = {p_value:.1g}). TIPMI "
-        "assumes that it does not, and the student will inherit the dependence. Remove what the shortcut affects "
-        "from the mediator; with masks, try --view silhouette."
-    )
+def _verdict(name: str, found: list[Effect]) -> str:
+    unsure = f"Assumption check: cannot tell whether the teacher varies with {name!r} within a class"
+    if not found:
+        return f"{unsure}, since no class has enough groups with two values of it."
+    if sure := [effect for effect in found if effect.size > max(effect.margin, NEGLIGIBLE - effect.margin)]:
+        return (
+            f"Warning: within a class, the teacher's output depends on the shortcut {name!r}, by "
+            f"{max(sure, key=lambda effect: effect.size - effect.margin)}. TIPMI assumes that it does not, and the "
+            "student will inherit the dependence. Remove what the shortcut affects from the mediator; with masks, "
+            "try --view silhouette."
+        )
+    widest = max(found, key=lambda effect: effect.size + effect.margin)
+    if widest.size + widest.margin < TOLERABLE:
+        return f"Assumption check passed: within a class, {name!r} moves the teacher's output by {widest}."
+    return f"{unsure}. The effect is {widest}: too few groups to rule out {TOLERABLE} SD."

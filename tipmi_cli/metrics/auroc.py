@@ -25,29 +25,48 @@ def shifted_aurocs(
     present = np.unique(labels)
     needed = shifts * np.isin(np.arange(classes), [0, 1] if classes == 2 else present)[:, None]
     undefined = (mass == 0).T @ (needed.reshape(len(shifts), -1) > 0).T
-    if count > len(shifts):
-        # With many sites and few shifts, reweighting the units is linear where the matrix of cells is quadratic.
+    if classes > 2 or count > len(shifts):
+        # With many cells and few shifts, reweighting the units is linear where the matrix of cells is quadratic.
         reweighted = (shares * class_mass[labels] * shift[labels, settings, None] for shift in shifts)
-        merged = [shifted_aurocs(probabilities, labels, 0 * labels, np.ones((1, classes, 1)), w) for w in reweighted]
-        return np.where(undefined, np.nan, np.hstack(merged))
-    aurocs = []
-    for positive in [1] if classes == 2 else present:
-        rest = class_mass * (np.arange(classes) != positive)[:, None]
-        rest = rest / np.where(rest.sum(0) > 0, rest.sum(0), np.nan)
-        wins = _cell_aurocs(probabilities[:, positive], cells, shares, members, positive, count)
-        wins = wins.reshape(count, classes, count, -1) * rest[:, None]
-        aurocs.append(np.einsum("sa,scb,acbr->rs", shifts[:, positive], shifts, wins, optimize=True))
-    return np.where(undefined, np.nan, np.mean(aurocs, axis=0))
+        aurocs = np.stack([weighted_aurocs(probabilities, labels, own) for own in reweighted], axis=1)
+    else:
+        wins = _cell_aurocs(probabilities[:, 1], cells, shares, members, count)
+        aurocs = np.einsum("sa,sb,abr->rs", shifts[:, 1], shifts[:, 0], wins, optimize=True)
+    return np.where(undefined, np.nan, aurocs)
+
+
+def weighted_aurocs(probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The AUROC [R] under each column of `weights` [N, R]; beyond two classes, the mean over those present."""
+    weights, aurocs = np.ascontiguousarray(weights), []
+    for positive in [1] if probabilities.shape[1] == 2 else np.unique(labels):
+        scores, others = probabilities[:, positive], np.flatnonzero(labels != positive)
+        own = np.flatnonzero(labels == positive)
+        own = own[np.argsort(scores[own])]
+        # Half of each other row's weight goes in on either side of the scores that it ties with.
+        slots = np.concatenate([np.searchsorted(scores[own], scores[others], side) for side in ("left", "right")])
+        halves = sparse.coo_array((np.full(len(slots), 0.5), (slots, np.tile(others, 2))), (len(own) + 1, len(labels)))
+        below = (halves.tocsc() @ weights).cumsum(0)
+        with np.errstate(invalid="ignore"):
+            aurocs.append((weights[own] * below[:-1]).sum(0) / (weights[own].sum(0) * below[-1]))
+    return np.mean(aurocs, axis=0)
+
+
+def balanced_auroc(probabilities: np.ndarray, labels: np.ndarray, settings: np.ndarray) -> float | None:
+    """With every setting equally common in each class; None if no setting has rows of every class."""
+    sizes = np.zeros((probabilities.shape[1], settings.max() + 1))
+    np.add.at(sizes, (labels, settings), 1)
+    # A setting that lacks a class cannot be made independent of the label.
+    weights = sizes.all(0)[settings] * sizes.sum(1)[labels] / sizes[labels, settings]
+    return weighted_aurocs(probabilities, labels, weights[:, None]).item() if weights.any() else None
 
 
 def _cell_aurocs(
-    scores: np.ndarray, cells: np.ndarray, shares: np.ndarray, members: sparse.csr_array, positive: int, count: int
+    scores: np.ndarray, cells: np.ndarray, shares: np.ndarray, members: sparse.csr_array, count: int
 ) -> np.ndarray:
-    """[K, C * K, R]: how often each cell of class `positive` outranks each other cell. A tie counts as half."""
-    own = cells // count == positive
-    own_scores, own_shares = scores[own], shares[own]
-    own_members = members[positive * count : (positive + 1) * count][:, own]
-    wins = np.zeros((count, members.shape[0], shares.shape[1]))
+    """[K, K, R]: how often each positive cell outranks each negative one. A tie counts as half."""
+    own = cells >= count
+    own_scores, own_shares, own_members = scores[own], shares[own], members[count:][:, own]
+    wins = np.zeros((count, count, shares.shape[1]))
     for cell in np.unique(cells[~own]):
         rows = np.flatnonzero(cells == cell)
         rows = rows[np.argsort(scores[rows])]

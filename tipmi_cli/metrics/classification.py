@@ -1,19 +1,16 @@
 """Figures of a classifier on weighted rows. What the rows cannot define is NaN."""
 
 import numpy as np
-from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.metrics import average_precision_score
+
+from tipmi_cli.metrics.auroc import weighted_aurocs
 
 CALIBRATION_BINS = 10
 
 
-def confusion(labels: np.ndarray, predicted: np.ndarray, weights: np.ndarray, classes: int) -> np.ndarray:
-    """[label, prediction] sums of weights."""
-    return np.bincount(labels * classes + predicted, weights, classes**2).reshape(classes, classes)
-
-
 def squared_errors(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Each row's Brier score, scaled to lie between 0 and 1 for any number of classes."""
-    return np.square(probabilities - np.eye(probabilities.shape[1])[labels]).sum(1) / 2
+    return np.square(probabilities - (np.arange(probabilities.shape[1]) == labels[:, None])).sum(1) / 2
 
 
 def calibration_error(probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
@@ -29,20 +26,18 @@ def classification_figures(
 ) -> dict[str, float]:
     """`probabilities` is [N, C]. Beyond two classes, AUROC, AUPRC and F1 are means over the classes present."""
     classes = probabilities.shape[1]
-    counts = confusion(labels, predicted, weights, classes)
-    present = np.flatnonzero(counts.sum(1))
+    actual, claimed = np.bincount(labels, weights, classes), np.bincount(predicted, weights, classes)
+    right, present = np.bincount(labels, weights * (predicted == labels), classes), np.flatnonzero(actual)
     with np.errstate(invalid="ignore"):
-        recall = counts.diagonal() / counts.sum(1)
-        f1 = 2 * counts.diagonal() / (counts.sum(0) + counts.sum(1))
-    figures = {}
-    for name, metric in (("auroc", roc_auc_score), ("auprc", average_precision_score)):
-        figures[name] = np.nan
-        if len(present) > 1:
-            positives = [1] if classes == 2 else present
-            figures[name] = np.mean(
-                [metric(labels == c, probabilities[:, c], sample_weight=weights) for c in positives]
-            )
-    figures["accuracy"] = counts.trace() / counts.sum()
+        recall, f1 = right / actual, 2 * right / (actual + claimed)
+    figures = {"auroc": np.nan, "auprc": np.nan}
+    if len(present) > 1:
+        positives = [1] if classes == 2 else present
+        figures["auroc"] = weighted_aurocs(probabilities, labels, weights[:, None]).item()
+        figures["auprc"] = np.mean(
+            [average_precision_score(labels == c, probabilities[:, c], sample_weight=weights) for c in positives]
+        )
+    figures["accuracy"] = right.sum() / actual.sum()
     figures |= (
         {"sensitivity": recall[1], "specificity": recall[0]} if classes == 2 else {"macro_f1": f1[present].mean()}
     )

@@ -21,16 +21,24 @@ RESULTS = "results.csv"
 
 
 def simulate(
-    folder: Path, dims: Sequence[int], repeats: int, seed: int, kernel: str, weights: str, force: bool = False
+    folder: Path,
+    dims: Sequence[int],
+    repeats: int,
+    seed: int,
+    kernel: str,
+    weights: str,
+    shift: str,
+    force: bool = False,
 ) -> pd.DataFrame:
     """The columns `dims`, `repeat`, `method` and `rmse`. An interrupted run keeps its finished values of `dims`."""
     dims = sorted(set(dims))
     settings = {"dims": dims, "repeats": repeats, "seed": seed, "kernel": kernel, "weights": weights}
+    settings |= {} if shift == "label" else {"shift": shift}
     artifact = Artifact(folder, "simulation", settings, inputs={}, elsewhere="--work")
     learner = partial(Ridge, scaled=kernel == "scaled")
 
     def run(redundant: int, repeat: int) -> list[dict[str, Any]]:
-        errors = rmse_by_method(*draw(redundant, seed, repeat, weights), learner)
+        errors = rmse_by_method(*draw(redundant, seed, repeat, weights, shift), learner)
         return [{"dims": redundant, "repeat": repeat, "method": name, "rmse": rmse} for name, rmse in errors.items()]
 
     def make(draft: Path, scratch: Path) -> dict[str, Any]:

@@ -20,7 +20,7 @@ class Sample:
     """V: [N, 1]. No method sees it."""
 
 
-def draw(dims: int, seed: int, repeat: int, weights: str = "normal") -> tuple[Sample, Sample]:
+def draw(dims: int, seed: int, repeat: int, weights: str = "normal", shift: str = "label") -> tuple[Sample, Sample]:
     """Training and test rows. A repeat has the same weights and clean parts at every `dims`, so curves are paired."""
     random = np.random.default_rng([seed, repeat])
     beta_v, beta_y, beta_m = random.standard_normal(3) if weights == "normal" else random.uniform(1, 2, 3)
@@ -28,10 +28,11 @@ def draw(dims: int, seed: int, repeat: int, weights: str = "normal") -> tuple[Sa
     shortcut, clean_label, noise = random.standard_normal((3, rows, 1))
     redundant, redundant_noise = random.standard_normal((dims, 2, rows)).transpose(1, 2, 0)
     clean_mediator = beta_y * clean_label + noise
-    # beta_V changes sign in Y alone. Changing it in X too would be the same as renaming V to -V.
     sign = np.where(np.arange(rows) < TRAIN_ROWS, 1, -1)[:, None]
+    # Read literally, beta_V changes sign in X as well as in Y, which only renames V to -V.
+    in_inputs = (sign if shift == "literal" else 1) * beta_v * shortcut
     columns = (
-        np.hstack([beta_m * clean_mediator, beta_v * shortcut + np.cbrt(redundant) + redundant_noise]),
+        np.hstack([beta_m * clean_mediator, in_inputs + np.cbrt(redundant) + redundant_noise]),
         np.hstack([clean_mediator, redundant]),
         clean_label + sign * beta_v * shortcut,
         shortcut,

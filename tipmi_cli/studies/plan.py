@@ -13,6 +13,7 @@ from tipmi_cli.artifacts.fingerprints import fingerprint
 from tipmi_cli.artifacts.workspace import Workspace
 from tipmi_cli.errors import UserError
 from tipmi_cli.studies.command_line import CommandLine
+from tipmi_cli.studies.selection import BALANCED, RULES
 from tipmi_cli.studies.spec import Source, Study
 from tipmi_cli.studies.stages import Stage
 
@@ -26,9 +27,6 @@ COMMANDS: dict[str, tuple[list[str], dict[str, str]]] = {
     "mbm-cf": (["mbm"], {"folds": str(FOLDS)}),
 }
 """Any other method is a baseline."""
-RULES = ("auroc", "worst-group-accuracy", "mediator")
-DEFAULT_RULES = dict.fromkeys(("gdro", "irm", "scpm", "dfr"), RULES[1]) | dict.fromkeys(("mbm", "mbm-cf"), RULES[2])
-"""Appendix E; DFR as its authors select."""
 FROM_L2 = ("sd", "dfr")
 COMPUTE = ("device", "precision")
 ALSO_FOR_TEACHERS = ("recipe", *COMPUTE)
@@ -98,17 +96,17 @@ class _Planner:
     def trials(self, seeds: list[int]) -> Iterator[Trial]:
         candidates = [found for method in self.source.methods for found in self._candidates(method)]
         teachers = {_teacher(found.kind) for found in candidates if found.arguments[0] == "distill"}
-        first: list[Stage] = []
+        decoders: dict[str, Stage] = {}
         for (setting, own), seed in product(self.source.settings.items(), seeds):
             workspace = Workspace(self.work / "workspaces" / self.name / setting / f"seed-{seed}")
             options = self.source.prepare | own
             shared = ["--seed", str(seed), "--shared", str(self.work / "shared")]
             arguments = self._checked(f"setting {setting}", ["prepare", str(self.source.source)], options, shared)
-            # The first workspace decodes the source, and the others link to it.
-            trial = Trial(
-                self.name, setting, seed, Stage(workspace, "prepare", arguments, workspace.dataset, after=first)
-            )
-            first = first or [trial.prepare]
+            prepare = Stage(workspace, "prepare", arguments, workspace.dataset)
+            # The first workspace at each image size decodes the source, and the others link to it.
+            if (first := decoders.setdefault(str(options.get("size")), prepare)) is not prepare:
+                prepare.after = [first]
+            trial = Trial(self.name, setting, seed, prepare)
             taught = {name: self._teach(trial, name, options) for name in sorted(teachers)}
             self._add_runs(trial, candidates, taught)
             yield trial
@@ -169,9 +167,9 @@ class _Planner:
     def _candidates(self, method: str) -> Iterator[Candidate]:
         options = self.source.train | self.source.methods[method]
         kind = str(options.pop("method", method)).lower()
-        rule = str(options.pop("select", DEFAULT_RULES.get(kind, RULES[0]))).lower().replace("_", "-")
+        rule = str(options.pop("select", BALANCED)).lower().replace("_", "-")
         command, implied = COMMANDS.get(kind, (["baseline", kind], {}))
-        allowed = RULES if command == ["mbm"] else RULES[:2]
+        allowed = RULES if command == ["mbm"] else RULES[:-1]
         if rule not in allowed:
             raise UserError(f"{self.file}: method {method}: select takes {' or '.join(allowed)}, not {rule}.")
         axes = _axes(options)

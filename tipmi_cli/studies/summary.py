@@ -9,14 +9,23 @@ import pandas as pd
 from tipmi_cli.artifacts.csv_files import write_csv
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.evaluation.figures import Panel, slices, write_figure
+from tipmi_cli.evaluation.measures import smallest_cell
 from tipmi_cli.evaluation.notes import notes_on
 from tipmi_cli.evaluation.page import Section, write_page
-from tipmi_cli.evaluation.report import LEGEND, ROBUSTNESS, group_table, headlines, sample_section, settings_table
+from tipmi_cli.evaluation.report import (
+    LEGEND,
+    ROBUSTNESS,
+    group_table,
+    headlines,
+    sample_section,
+    settings_table,
+    sizes,
+)
 from tipmi_cli.evaluation.shifts import shifts_of
 from tipmi_cli.evaluation.tables import with_spread, write_tables
 from tipmi_cli.evaluation.units import units_of
 from tipmi_cli.studies.plan import Trial
-from tipmi_cli.studies.selection import selected, validation_figure
+from tipmi_cli.studies.selection import selected, validation_figures
 from tipmi_cli.studies.spec import Study
 
 KEYS = ["source", "setting", "method"]
@@ -43,7 +52,8 @@ def summarise(
     selection = pd.DataFrame([record for trial in trials for record in _selection(trial)])
     runs, shifts, groups = (_of_selected(trials, selection, name) for name in ("summary", "shifts", "groups"))
     summary = _means(runs, KEYS, FIGURES).assign(
-        parameters=runs.groupby(KEYS, sort=False)["parameters"].max().to_numpy()
+        parameters=runs.groupby(KEYS, sort=False)["parameters"].max().to_numpy(),
+        smallest_cell=groups.groupby(KEYS, sort=False)["examples"].agg(smallest_cell).to_numpy(),
     )
     curves = _means(shifts, [*KEYS, "p_v1", "p_v2"], ["auroc"])
     # An observed shortcut's training value differs by seed, and a mean over some seeds would not lie on the curve.
@@ -63,7 +73,7 @@ def summarise(
         notes = [*notes, *(f"{title}: {note}" for note in notes_on(units))]
         by_group.append(Section(f"Accuracy by group: {title}", table=_group_means(rows, dataset)))
 
-    short = _short(summary, headlines(summary)).assign(parameters=summary["parameters"])
+    short = _short(summary, headlines(summary)).join(summary[sizes(summary)])
     figure = write_figure(panels, folder / "shifts")
     chosen = selection[selection["selected"]].groupby([*KEYS, "rule", "run"], sort=False).size()
     sections = [
@@ -87,9 +97,9 @@ def summarise(
 
 def _selection(trial: Trial) -> Iterator[dict[str, Any]]:
     for method, grid in trial.runs.items():
-        best = selected(grid)
+        best, figures = selected(grid), validation_figures(grid)
         for run in grid:
-            rule, value = validation_figure(run) if run.is_done() else ("failed", None)
+            rule, value = figures.get(run, ("failed", None))
             yield {
                 **dict(zip([*KEYS, "seed"], (trial.source, trial.setting, method, trial.seed), strict=True)),
                 "run": run.output.name,

@@ -18,6 +18,7 @@ from tipmi_cli.training.trainer import Trainer
 STRENGTHS = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
 """The authors' grid of inverse L1 penalties."""
 SUBSETS = 20
+FOLDS = 5
 
 
 class DfrOptions(KnownOptions):
@@ -51,21 +52,38 @@ def choose_strength(
 
     def worst_accuracy(strength: float) -> float:
         layer = refit(features[fit], labels[fit], cells[fit], strength, seed)
-        right = (features[~fit] @ layer[:, :-1].T + layer[:, -1]).argmax(axis=1) == labels[~fit]
+        right = _logits(features[~fit], layer).argmax(axis=1) == labels[~fit]
         return pd.Series(right).groupby(cells[~fit]).mean().min()
 
     return max(STRENGTHS, key=worst_accuracy)
+
+
+def out_of_fold(
+    features: np.ndarray, labels: np.ndarray, cells: np.ndarray, groups: np.ndarray, strength: float, seed: int
+) -> np.ndarray:
+    """Each row's logits from a layer refitted without its fold; zeros where the other folds lack a class."""
+    folds = deal(groups, cells, [1 / FOLDS] * FOLDS, np.random.default_rng(seed))
+    logits = np.zeros((len(labels), labels.max() + 1))
+    for fit in (folds != fold for fold in np.unique(folds)):
+        if set(labels[fit]) == set(labels):
+            logits[~fit] = _logits(features[~fit], refit(features[fit], labels[fit], cells[fit], strength, seed))
+    return logits
+
+
+def _logits(features: np.ndarray, layer: np.ndarray) -> np.ndarray:
+    return features @ layer[:, :-1].T + layer[:, -1]
 
 
 def train(data: TrainingData, trainer: Trainer, options: DfrOptions, network: Classifier) -> Trained:
     raw = network.map(data.inputs.subset(data.val), trainer.compute, network.body).float()
     scaler = Scaler(raw.shape[1]).fit(raw.numpy())
     rows, seed = (scaler(raw).numpy(), data.labels[data.val], data.cells[data.val]), trainer.settings.seed
-    strength = options.inverse_penalty or choose_strength(*rows, data.groups[data.val], seed)
+    groups = data.groups[data.val]
+    strength = options.inverse_penalty or choose_strength(*rows, groups, seed)
     layer = torch.tensor(refit(*rows, strength, seed), dtype=torch.float32)
     weight = layer[:, :-1] * scaler.scale
     network.head.load_state_dict({"weight": weight, "bias": layer[:, -1] - weight @ scaler.mean})
-    return Trained(Model(network), {"inverse_penalty": strength})
+    return Trained(Model(network), {"inverse_penalty": strength}, out_of_fold(*rows, groups, strength, seed))
 
 
 METHOD = Method("dfr", DfrOptions, train, from_l2=True)

@@ -33,7 +33,7 @@ class Mcpm(CrossEntropy):
         # Centred logits and one-hot labels each have a redundant column.
         labels = one_hot(self.labels[rows], outputs.shape[1]).float()
         statistic = kci_statistic(centred(outputs)[:, 1:], labels[:, 1:], self.mediators[rows])
-        return super().loss(outputs, rows) + self.alpha * statistic / len(rows)
+        return super().loss(outputs, rows) + self.alpha * statistic
 
     def validate(self, outputs: Tensor, rows: Tensor) -> Tensor:
         """Without the penalty, which is cubic in the rows and needs mediators."""

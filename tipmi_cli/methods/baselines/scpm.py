@@ -11,18 +11,22 @@ from torch.nn.functional import cross_entropy
 
 from tipmi_cli.methods.baselines.groups import Grouped, large_batches, stop_early
 from tipmi_cli.methods.baselines.l2 import fit_classifier
+from tipmi_cli.methods.losses import centred
 from tipmi_cli.methods.method import KnownOptions, Method, Trained
 from tipmi_cli.methods.runs import Model
 from tipmi_cli.methods.training_data import TrainingData
-from tipmi_cli.metrics.kernels import gaussian_gram, mmd_squared
+from tipmi_cli.metrics.kernels import gaussian_gram, mmd_squared, unit_spread
 from tipmi_cli.models.base import Classifier, Network
 from tipmi_cli.models.feeds import Feed
 from tipmi_cli.training.trainer import Trainer
 
+SPREAD = 10.0
+"""The typical distance between two scaled rows, and so the median heuristic's bandwidth."""
+
 
 class ScpmOptions(KnownOptions):
     alpha: float = Field(10.0, ge=0)
-    sigma: float = Field(10.0, gt=0)
+    sigma: float = Field(SPREAD, gt=0)
     on: Literal["features", "log-probabilities"] = "features"
     marginal: bool = False
 
@@ -62,8 +66,25 @@ class Scpm(Grouped):
         return cross_entropy(logits, self.labels[rows]) + self.options.alpha * self.penalty(points, rows)
 
 
+class ScaledScpm(Scpm):
+    """A penalty of one size at any width, which also holds the logits.
+
+    A short training hardly moves a wide layer, so a penalty on its features alone leaves the head free to read the
+    shortcut from them.
+    """
+
+    def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        logits, points = outputs[:, : self.classes], outputs[:, self.classes :]
+        # A new network's tiny logits are left small: the MMD cannot tell a score from its inverse, and must not lead.
+        penalty = self.penalty(SPREAD * unit_spread(centred(logits), slack=1), rows)
+        if self.options.on == "features":
+            penalty = penalty + self.penalty(SPREAD * unit_spread(points), rows)
+        return cross_entropy(logits, self.labels[rows]) + self.options.alpha * penalty
+
+
 def train(data: TrainingData, trainer: Trainer, options: ScpmOptions) -> Trained:
-    return Trained(Model(fit_classifier(data, trainer, Scpm(data, options))))
+    objective = Scpm if trainer.settings.recipe == "paper" else ScaledScpm
+    return Trained(Model(fit_classifier(data, trainer, objective(data, options))))
 
 
 METHOD = Method("scpm", ScpmOptions, train, adjust=lambda recipe: large_batches(recipe) | stop_early(recipe))

@@ -7,8 +7,8 @@ from PIL import Image
 COLUMNS = {"image": "image", "mask": "mask", "text": "note", "numbers": "width,smoker"}
 
 
-def write_study(folder, rows=40):
-    """Writes `study.csv` and its files, and returns the table."""
+def write_study(folder, rows=40, visits=1):
+    """Writes `study.csv` and its files, and returns the table. Each patient has `visits` rows."""
     random = np.random.default_rng(0)
     (folder / "scans").mkdir(parents=True)
     records = []
@@ -28,7 +28,7 @@ def write_study(folder, rows=40):
                 "width": f"{sick + random.random():.2f}",
                 "smoker": ["no", "yes", "former"][row % 3],
                 "finding": "Mass" if sick else "None",
-                "patient": f"p{row // 2}",
+                "patient": f"p{row // visits}",
                 "site": "north" if row < 0.7 * rows else "south",
             }
         )

@@ -9,8 +9,6 @@ from PIL import Image
 
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.errors import UserError
-from tipmi_cli.sources.labels import code_labels
-from tipmi_cli.sources.numbers import describe_numbers, read_numbers
 from tipmi_cli.sources.problems import Problems
 
 PREPARE = ("prepare", "custom", "--table", "study.csv", "--label", "finding")
@@ -37,7 +35,8 @@ def test_every_pairing_is_recognised(tipmi, table, input, mediator):
     assert dataset.rows["label"].tolist() == [0, 1] * 20
 
 
-def test_a_table_from_windows_gives_the_same_dataset(tipmi, table):
+def test_a_table_from_windows_gives_the_same_dataset(tipmi, tmp_path):
+    table = write_study(tmp_path, visits=2)
     options = ("--input", "image", "--mediator", "width,smoker", "--id", "id", "--group", "patient", "--size", 16)
     tipmi(*PREPARE, *options, "--work", "clean")
     table["image"] = ".\\" + table["image"].str.replace("/", "\\").str.upper() + " "
@@ -128,7 +127,13 @@ def test_splits_sites_and_spare_columns(tipmi, table):
         ("--input image --mask-values 1", "--mask-values needs"),
         ("--input image --mediator-kind mask", "needs --mediator"),
         ("--input image --mediator finding", "is the label"),
-        ("--input image,mask", "neither plain numbers nor a few categories"),
+        ("--input image,mask", "one column of images or masks"),
+        ("--input note,width", "neither plain numbers nor a few categories"),
+        ("--input id", "holds ids"),
+        ("--input width --categories site", "which site is not"),
+        ("--input width --categories width --numbers WIDTH", "both name width"),
+        ("--input note --decimal comma", "--decimal is for"),
+        ("--input note --encoding klingon", "not known"),
         ("--input note --positive cyst", "not a value"),
         ("--input note --hold-out site=west", "matches no row"),
         ("--input note --hold-out site", "COL=VALUE"),
@@ -150,55 +155,80 @@ def test_kinds_can_be_overruled(tipmi, table):
 
 
 @pytest.mark.parametrize(
-    ("values", "positive", "classes"),
+    ("column", "options"),
     [
-        (["Yes", "yes", "no", "Yes"], None, ["no", "Yes"]),
-        (["normal", "abnormal"], None, ["normal", "abnormal"]),
-        (["10", "9", "9.0", "9"], None, ["9", "10"]),
-        (["a", "b"], "A", ["b", "a"]),
-        (["b\u00e9nin", "be\u0301nin", "b\u00e9nin", "malin"], None, ["b\u00e9nin", "malin"]),
-        (["c", "a", "b"], None, ["a", "b", "c"]),
-        (["c", "a", "b"], "b", ["not b", "b"]),
+        ("finding", "--positive Mass"),
+        ("patient", "--group patient"),
+        ("id", "--id id"),
+        ("site", "--shortcut-column site"),
+        ("site", "--hold-out site=south"),
     ],
 )
-def test_classes(values, positive, classes):
-    codes, found = code_labels(pd.Series(values * 2), positive)
-    assert found == classes and set(codes) == set(range(len(classes)))
+@pytest.mark.parametrize(("cell", "message"), [("NA", "is 'NA', which marks a missing"), ("#REF!", "holds the spread")])
+def test_a_missing_word_is_no_class_patient_or_site(tipmi, table, column, options, cell, message):
+    table.loc[[3, 4], column] = cell
+    table.to_csv("study.csv", index=False)
+    assert f"rows 5-6: {column!r} {message}" in tipmi(*PREPARE, "--input", "width", *options.split(), status=2).err
 
 
-def numbers(**columns):
-    table, problems = pd.DataFrame(columns), Problems("t.csv")
-    preprocessing = describe_numbers(table, list(columns))
-    values = read_numbers(table, preprocessing, problems)
-    problems.refuse()
-    return preprocessing["names"], values
+@pytest.mark.parametrize("mediator", ["smoker", "note", "width", "mask"])
+def test_a_missing_word_is_no_mediator(tipmi, table, mediator):
+    table.loc[:2, [mediator, "site"]] = np.array([["NA"], ["?"], ["n/a"]]).repeat(2, axis=1)
+    table.to_csv("study.csv", index=False)
+    tipmi(*PREPARE, "--input", "image", "--size", 16, "--mediator", mediator)
+    assert opened().rows["has_mediator"].tolist() == [False] * 3 + [True] * 37
+    assert set(opened().column("site")) == {"", "north", "south"}
 
 
-def test_gaps_constants_and_categories():
-    names, values = numbers(a=["1", "", "NA", "-2e1"], same=["5"] * 4, kind=["None", "mild", "", "Mild"])
-    assert names == ["a", "same", "kind=Mild", "kind=None"]
-    np.testing.assert_array_equal(
-        values, [[1, 5, 0, 1], [np.nan, 5, 1, 0], [np.nan, 5, np.nan, np.nan], [-20, 5, 1, 0]]
+def test_rounded_ids_and_totals_are_named(tipmi, table):
+    table["patient"] = [f"{123e9 + row * 2e5:.5E}" for row in range(40)]
+    table.loc[40] = table.loc[39].replace({"039": "Total"})
+    table.to_csv("study.csv", index=False)
+    said = tipmi(*PREPARE, "--input", "width", "--group", "patient", status=2).err
+    assert "rows 2-42: a spreadsheet has rounded the ids" in said and "row 42: 'Total' marks a row" in said
+
+
+def test_what_the_user_states_reaches_the_dataset(tipmi, table):
+    table = table.assign(
+        grade=["1", "2", "none", "3"] * 10, income=["900", "1.008", *range(900, 938)], strain=["b", "B"] * 20
     )
+    table["finding"] = table["finding"].replace({"None": "b\u00e9nin"})
+    table.to_csv("study.csv", index=False, sep=";", encoding="cp1252")
+    command = (*PREPARE, "--input", "grade,income,strain")
+    assert "--encoding cp1252" in tipmi(*command, status=2).err
+    said = tipmi(*command, "--encoding", "cp1252", status=2).err
+    assert all(flag in said for flag in ("--categories", "--decimal comma", "--match-case"))
+    tipmi(*command, "--encoding", "cp1252", "--categories", "Grade", "--decimal", "comma", "--match-case")
+    assert opened().classes == ["b\u00e9nin", "Mass"]
+    assert np.load(opened().source / "input.npy")[1:3].tolist() == [[0, 1, 0, 0, 1008, 1, 0], [0, 0, 0, 1, 900, 0, 1]]
 
 
-@pytest.mark.parametrize(
-    ("cells", "expected"),
-    [
-        (["1,5", "1,250"], [1.5, 1.25]),
-        (["1.5", "1,250"], [1.5, 1250]),
-        (["1.234,5", "1.250"], [1234.5, 1250]),
-        (["1.250", "2"], [1.25, 2]),
-        (["0,125", "1 000", "\u22123"], [0.125, 1000, -3]),
-    ],
-)
-def test_decimal_marks(cells, expected):
-    assert numbers(a=cells)[1][:, 0].tolist() == expected
+def test_a_repeating_patient_needs_an_answer(tipmi, tmp_path):
+    table = write_study(tmp_path, visits=2).assign(width=range(40))
+    table.to_csv("study.csv", index=False)
+    command = (*PREPARE, "--input", "width")
+    assert "--group 'patient'" in tipmi(*command, status=2).err
+    assert "--group 'patient'" in tipmi(*command, "--hold-out", "site=south", status=2).err
+    tipmi(*command, "--group", "none")
+    assert opened().rows["group"].nunique() == 40 and opened().manifest.settings["group"] is None
+    assert not {"encoding", "decimal", "match_case", "numbers", "categories"} & set(opened().manifest.settings)
+    assert "up to date" in tipmi(*command).err
+
+    table.assign(part=["train"] * 20 + ["val"] * 10 + ["test"] * 10).to_csv("study.csv", index=False)
+    tipmi(*command, "--split", "part", "--work", "whole")
+    table.assign(part=["train"] * 21 + ["val"] * 9 + ["test"] * 10).to_csv("study.csv", index=False)
+    assert "1 values of 'patient'" in tipmi(*command, "--split", "part", "--work", "torn", status=2).err
 
 
-@pytest.mark.parametrize(
-    ("cell", "message"), [("1,250", "decimals or for thousands"), ("<5", "'<5'"), ("inf", "'inf'"), ("1e99", "'1e99'")]
-)
-def test_unclear_numbers_are_not_guessed(cell, message):
-    with pytest.raises(UserError, match=f"row 2: .*{message}"):
-        numbers(a=["1", "2", cell])
+def test_predict_reads_numbers_as_training_did(tipmi, table, tmp_path):
+    from tipmi_cli import load_run
+
+    table.assign(width=[f"{1000 + 25 * row},5" for row in range(40)]).to_csv("study.csv", index=False)
+    tipmi(*PREPARE, "--input", "width")
+    tipmi("baseline", "l2", "--epochs", 1)
+    run = load_run("tipmi-work/runs/l2")
+    Path("new.csv").write_text("name,width\nRen\u00e9,1.250\nTotal,1.250\n", "utf-16")
+    found = run.predict_table("new.csv", id="name", skip_bad=True, encoding="utf-16")
+    expected = [run.predict(pd.DataFrame({"width": [width]}))["p_Mass"][0] for width in (1250, 1125, 1.125)]
+    assert found["p_Mass"][0] == expected[0] and expected[1] != expected[2]
+    assert found["id"][0] == "Ren\u00e9" and "sums up the others" in found["problem"][1]

@@ -55,7 +55,7 @@ def test_labels_texts_and_summaries_come_from_their_own_review(prepare, tmp_path
     assert list(examples["id"]) == list(table["Id"])
     assert list(examples["label"]) == [int(score in "45") for score in table["Score"]]
     assert examples["input_text"][0] == 'Review 0: the café & a "tea", to be fair. More.'
-    assert list(examples["mediator_text"][:3]) == ["NA", "None", "title 2"]
+    assert list(examples["mediator_text"][:3]) == ["", "None", "title 2"]
     assert [shortcut.name for shortcut in Dataset(tmp_path / "work/dataset").shortcuts] == ["the-be", "a-to"]
 
 

@@ -125,9 +125,10 @@ def test_a_changed_table_is_noticed(tipmi, tmp_path, in_process):
     source = "sources: {own: {source: custom, prepare: {table: table.csv, input: x, label: y}}}\n"
     (tmp_path / "data/own.yaml").write_text(source + "methods: {l2: {epochs: 1}}")
     tipmi("study", "data/own.yaml")
+    report = (tmp_path / "tipmi-work/studies/own/summary.csv").read_bytes()
     table.assign(x=-table["x"]).to_csv("data/table.csv")
     assert "is stale" in tipmi("study", "data/own.yaml", status=1).err
-    assert not (tmp_path / "tipmi-work/studies/own/summary.csv").exists()
+    assert (tmp_path / "tipmi-work/studies/own/summary.csv").read_bytes() == report
     tipmi("study", "data/own.yaml", "--force")
 
 

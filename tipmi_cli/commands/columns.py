@@ -1,9 +1,14 @@
-"""Column names as options give them."""
+"""The options that describe a table."""
 
 import csv
 from collections.abc import Sequence
+from typing import Annotated
+
+from typer import Option
 
 from tipmi_cli.errors import UserError
+
+Encoding = Annotated[str, Option(metavar="NAME", help="The table's text encoding, such as cp1252 or utf-16.")]
 
 
 def column_names(values: Sequence[str] | None, option: str) -> list[str]:

@@ -10,16 +10,17 @@ import pandas as pd
 
 from tipmi_cli.errors import UserError, some
 from tipmi_cli.progress import say
+from tipmi_cli.sources.cells import is_gap, plain, report_totals
 from tipmi_cli.sources.dicom import is_dicom
 from tipmi_cli.sources.food.text import clean_review
 from tipmi_cli.sources.images import files_in, image_reader, images_in
 from tipmi_cli.sources.kinds import read_text
 from tipmi_cli.sources.koa.films import read_knees
 from tipmi_cli.sources.koa.series import FilmFile
-from tipmi_cli.sources.numbers import is_gap, read_numbers
+from tipmi_cli.sources.numbers import read_numbers
 from tipmi_cli.sources.paths import locate
 from tipmi_cli.sources.problems import Problems
-from tipmi_cli.sources.tables import find_column, plain
+from tipmi_cli.sources.tables import find_columns
 
 MAX_TEXT_BYTES = 2**21
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")
@@ -74,7 +75,7 @@ def from_table(table: pd.DataFrame, columns: Sequence[str], folder: Path, descri
     rows = table.index.tolist()
     if described["kind"] == "numbers":
         return Inputs([f"row {row}" for row in rows], _numbers(table, columns, described["preprocessing"]), rows)
-    names = [find_column(table, column) for column in columns]
+    names = find_columns(table, columns)
     if not names or (described["kind"] == "image" and len(names) > 1):
         raise UserError(f"Pass --input with the table's one column of {described['kind']}s: {some(table.columns, 20)}.")
     if described["kind"] == "text":
@@ -88,12 +89,13 @@ def from_table(table: pd.DataFrame, columns: Sequence[str], folder: Path, descri
 def _numbers(table: pd.DataFrame, columns: Sequence[str], preprocessing: dict[str, Any]) -> list[Any]:
     """Columns are matched by name. Those of `columns` with other names stand for the run's own, in its order."""
     own = preprocessing["columns"]
+    problems, known = Problems("The table"), set(map(plain, own))
+    report_totals(table, find_columns(table, columns or own), problems)
     if columns and sorted(map(plain, columns)) != sorted(map(plain, own)):
         pairs = list(zip(map(plain, own), map(plain, columns), strict=False))
-        if len(columns) != len(own) or any(given != name and given in map(plain, own) for name, given in pairs):
+        if len(columns) != len(own) or any(given != name and given in known for name, given in pairs):
             raise UserError(f"This run reads {some(own, 50)}. Give --input a column for each, in that order.")
-        table = table[[find_column(table, column) for column in columns]].set_axis(own, axis=1)
-    problems = Problems("The table")
+        table = table[find_columns(table, columns)].set_axis(own, axis=1)
     values = read_numbers(table, preprocessing, problems)
     bad = problems.by_row()
     for row in table.index[np.isnan(values).all(axis=1)]:

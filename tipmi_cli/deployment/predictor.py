@@ -18,8 +18,9 @@ from tipmi_cli.models.compute import Compute
 from tipmi_cli.models.image import SCORING_PIXELS
 from tipmi_cli.parallel import cpu_count, in_threads
 from tipmi_cli.progress import say, track
+from tipmi_cli.sources.cells import as_cells
 from tipmi_cli.sources.problems import Problems, attempt
-from tipmi_cli.sources.tables import as_cells, find_column, read_numbered_table
+from tipmi_cli.sources.tables import find_column, read_table
 from tipmi_cli.training.compute import choose_compute
 
 CHUNK_PIXELS = 1 << 21
@@ -89,11 +90,12 @@ class Predictor:
         *,
         id: str | None = None,
         skip_bad: bool = False,
+        encoding: str = "utf-8",
     ) -> pd.DataFrame:
         """`columns` hold the input; a run on numbers knows its own. The column `id` is copied to the result."""
         path, columns = Path(path), [columns] if isinstance(columns, str) else list(columns)
         needed = columns or self._described["preprocessing"].get("columns", [])
-        table = read_numbered_table(path, needed + ([id] if id is not None else []))
+        table = read_table(path, needed + ([id] if id is not None else []), encoding.lower())
         ids = None if id is None else table[find_column(table, id)].to_numpy()
         return self._score(from_table(table, columns, path.parent, self._described), path, skip_bad, ids)
 

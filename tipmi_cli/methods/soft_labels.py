@@ -14,6 +14,8 @@ from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.errors import UserError, some
 from tipmi_cli.methods.folds import logit_columns, open_teacher, teacher_inputs
 from tipmi_cli.progress import say
+from tipmi_cli.sources.numerals import read_measurements
+from tipmi_cli.sources.problems import Problems
 from tipmi_cli.sources.tables import find_column, read_table
 
 
@@ -55,18 +57,19 @@ def read_soft_labels(path: Path, dataset: Dataset) -> SoftLabels:
     if "inputs" in made_from and dataset.mediator and made_from["inputs"] != teacher_inputs(dataset, made_from["view"]):
         raise UserError(f"{path} is stale: its teacher was trained on another split or other mediators. Teach again.")
     ids = table[find_column(table, "id")]
-    cells = table[_find_logit_columns(table, dataset.classes, path)]
-    values = cells.apply(lambda column: pd.to_numeric(column.str.replace(",", "."), errors="coerce")).to_numpy(float)
+    problems = Problems(path)
+    values = read_measurements(table[_find_logit_columns(table, dataset.classes, path)], problems)
     rows = dataset.rows
     needed = (rows["split"] == "train") & (rows["has_mediator"] | (dataset.mediator is None))
     faults = {
         "repeats the ids": ids[ids.duplicated()],
         "has ids that the dataset lacks": ids[~ids.isin(rows["id"])],
         "lacks the training rows": rows["id"][needed & ~rows["id"].isin(ids)],
-        "has logits that are not finite numbers for": ids[~(np.abs(values) < np.finfo(np.float32).max).all(axis=1)],
+        "has logits that are not finite numbers for": ids[np.isnan(values).any(axis=1)],
     }
     if found := [f"{fault} {some(which)} ({len(which):,} in all)" for fault, which in faults.items() if len(which)]:
         raise UserError(f"{path} {'; '.join(found)}. It needs one row of logits for each training row.")
+    problems.refuse()
     if (values >= 0).all() and np.allclose(values.sum(axis=1), 1, atol=0.02):
         raise UserError(f"{path} holds probabilities, not logits: each row sums to 1. Take their logarithms.")
     logits = _by_position(ids, values, dataset)

@@ -12,17 +12,20 @@ from tipmi_cli.data.examples import Examples, Kind, Modality, Source
 from tipmi_cli.errors import UserError, some
 from tipmi_cli.progress import say
 from tipmi_cli.sources.backgrounds import find_backgrounds, store_backgrounds
+from tipmi_cli.sources.cells import Reading, blanked, is_gap, report_errors, report_totals, unified
 from tipmi_cli.sources.kinds import decide_kind, read_text
-from tipmi_cli.sources.labels import code_labels, given_splits, held_out_splits, unified
-from tipmi_cli.sources.numbers import describe_numbers, is_gap, read_numbers
+from tipmi_cli.sources.labels import code_labels, given_splits, held_out_splits
+from tipmi_cli.sources.numbers import describe_numbers, read_numbers
 from tipmi_cli.sources.paths import locate
+from tipmi_cli.sources.patients import check_patients
 from tipmi_cli.sources.pictures import PictureColumn, Pictures
 from tipmi_cli.sources.problems import Problems
-from tipmi_cli.sources.tables import find_column, read_numbered_table
+from tipmi_cli.sources.tables import find_column, find_columns, read_table
 
 DEFAULT_SIZE = 224
 # A spare column with more values than this is free text, whose spelling is left alone.
 MAX_SPARE_VALUES = 1000
+ROUNDED_ID = r"[0-9](?:[.,][0-9]+)?E\+[0-9]+"
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Columns:
 
     def spelled_as_in(self, table: pd.DataFrame) -> Columns:
         def spell(given: Any) -> Any:
-            return find_column(table, given) if isinstance(given, str) else [find_column(table, it) for it in given]
+            return find_column(table, given) if isinstance(given, str) else find_columns(table, given)
 
         return replace(self, **{part: spell(given) for part, given in asdict(self).items() if given is not None})
 
@@ -60,24 +63,29 @@ def custom_source(
     mask_values: Sequence[int] | None = None,
     backgrounds: Path | None = None,
     size: int | None = None,
+    reading: Reading | None = None,
+    independent: bool = False,
 ) -> Source:
-    """`held_out` is the value of `columns.hold_out` that marks the test rows."""
-    table = read_numbered_table(path, columns.names())
-    columns = columns.spelled_as_in(table)
+    """`held_out` is the value of `columns.hold_out` that marks the test rows. `independent` is `--group none`."""
+    reading = reading or Reading()
+    table = read_table(path, columns.names(), reading.encoding)
+    columns, reading = columns.spelled_as_in(table), spelled_reading(reading, table)
     _check_columns(columns)
-    kinds = {"input": decide_kind(table, columns.input, path.parent, "input", input_kind)}
+    kinds = {"input": decide_kind(table, columns.input, path.parent, "input", input_kind, reading)}
     if columns.mediator:
         given = mediator_kind or ("mask" if mask_values else None)
-        kinds["mediator"] = decide_kind(table, columns.mediator, path.parent, "mediator", given)
+        kinds["mediator"] = decide_kind(table, columns.mediator, path.parent, "mediator", given, reading)
     _check_options(kinds, mediator_kind, mask_values, backgrounds, size)
+    _check_reading(reading, columns, kinds)
 
     problems = Problems(path)
+    report_totals(table, [*columns.input, *columns.mediator, columns.label], problems)
     size = size or DEFAULT_SIZE
-    rows, classes = _rows(table, columns, kinds["input"], positive, held_out, problems)
+    rows, classes = _rows(table, columns, kinds["input"], positive, held_out, reading, problems)
     modalities, picture_columns = {}, []
     for role, kind in kinds.items():
         names = getattr(columns, role)
-        modalities[role], present = _modality(table, names, kind, problems)
+        modalities[role], present = _modality(table, names, kind, reading, problems)
         if kind in ("image", "mask"):
             files = iter(locate(table[names[0]][present], path.parent))
             picture_columns.append(PictureColumn(role, kind == "mask", [next(files) if it else None for it in present]))
@@ -85,18 +93,27 @@ def custom_source(
             problems.add_rows(table.index[~present], f"there is no input in {some(map(repr, names))}.")
         else:
             rows["has_mediator"] = present
-    observed = {name: unified(_filled(table[name], problems)).tolist() for name in columns.shortcut_column}
+    observed = {name: _values(table[name], reading, problems).tolist() for name in columns.shortcut_column}
     examples = Examples(
-        rows, classes, modalities["input"], modalities.get("mediator"), observed, _spare(table, columns)
+        rows, classes, modalities["input"], modalities.get("mediator"), observed, _spare(table, columns, reading)
     )
     pictures = Pictures(picture_columns, table.index.tolist(), size, mask_values)
     _announce(examples, columns)
     found = find_backgrounds(backgrounds) if backgrounds else []
-    if problems or not pictures.all_exist():
+
+    def refuse_problems() -> None:
         pictures.check(problems)
         problems.refuse()
 
+    if not pictures.all_exist():
+        refuse_problems()
+
     def decode(folder: Path, _scratch: Path) -> Examples:
+        # Checked only when there is something to build, so that a finished dataset stays up to date.
+        if problems:
+            refuse_problems()
+        if not independent:
+            check_patients(table, [name for name in examples.spare if name != columns.group], rows)
         stored = pictures.store(folder, problems)
         read = {
             role: replace(it, preprocessing=stored.preprocessing.get(role, it.preprocessing))
@@ -109,6 +126,7 @@ def custom_source(
 
     settings = {
         **asdict(columns),
+        **{name: value for name, value in asdict(reading).items() if value and value != getattr(Reading, name)},
         **{f"{role}_kind": kind for role, kind in kinds.items()},
         "classes": examples.classes,
         "held_out": held_out,
@@ -117,6 +135,24 @@ def custom_source(
         "backgrounds": np.bincount([value for _, value in found]).tolist() if found else None,
     }
     return Source("custom", settings, [path, *pictures.files(), *(file for file, _ in found)], decode)
+
+
+def spelled_reading(reading: Reading, table: pd.DataFrame) -> Reading:
+    numbers, categories = (sorted(set(find_columns(table, names))) for names in (reading.numbers, reading.categories))
+    return replace(reading, numbers=numbers, categories=categories)
+
+
+def _check_reading(reading: Reading, columns: Columns, kinds: dict[str, Kind]) -> None:
+    numeric = {name for role, kind in kinds.items() if kind == "numbers" for name in getattr(columns, role)}
+    if both := set(reading.numbers) & set(reading.categories):
+        raise UserError(f"--numbers and --categories both name {some(sorted(both))}. Choose one.")
+    if idle := {*reading.numbers, *reading.categories} - numeric:
+        raise UserError(
+            f"--numbers and --categories are for the columns of an --input or --mediator of numbers, which "
+            f"{some(sorted(idle))} is not."
+        )
+    if reading.decimal and not numeric:
+        raise UserError("--decimal is for an --input or --mediator of numbers. Leave it out.")
 
 
 def _check_columns(columns: Columns) -> None:
@@ -151,44 +187,78 @@ def _check_options(
 
 
 def _filled(cells: pd.Series, problems: Problems) -> pd.Series:
-    problems.add_rows(cells.index[cells == ""], f"{cells.name!r} is empty.")
-    return cells
+    """A column that every row needs, with "" in the rows that are reported to lack it."""
+    gaps, spoiled = is_gap(cells), report_errors(cells, problems)
+    for row, cell in cells[gaps].items():
+        state = f"is {cell!r}, which marks a missing value. If it is a real one, rename it" if cell else "is empty"
+        problems.add(row, f"{cells.name!r} {state}.")
+    return cells.mask(gaps | spoiled, "")
+
+
+def _values(cells: pd.Series, reading: Reading, problems: Problems) -> pd.Series:
+    return unified(_filled(cells, problems), reading.match_case)
+
+
+def _unrounded(ids: pd.Series, problems: Problems) -> pd.Series:
+    rounded = ids.str.fullmatch(ROUNDED_ID)
+    if rounded.any():
+        problems.add_rows(
+            ids.index[rounded],
+            f"a spreadsheet has rounded the ids in {ids.name!r}, as in {ids[rounded].iloc[0]}, and their last digits "
+            "are lost. Export the table again, with that column as text.",
+        )
+    return ids.mask(rounded, "")
 
 
 def _rows(
-    table: pd.DataFrame, columns: Columns, kind: Kind, positive: str | None, held_out: str | None, problems: Problems
+    table: pd.DataFrame,
+    columns: Columns,
+    kind: Kind,
+    positive: str | None,
+    held_out: str | None,
+    reading: Reading,
+    problems: Problems,
 ) -> tuple[pd.DataFrame, list[str]]:
     """`Examples.table` and the names of the classes."""
-    labels, classes = code_labels(_filled(table[columns.label], problems), positive)
-    ids = _filled(table[columns.id], problems) if columns.id else _default_ids(table[columns.input[0]], kind)
+    labels, classes = code_labels(_values(table[columns.label], reading, problems), positive)
+    if columns.id:
+        ids = _unrounded(_filled(table[columns.id], problems), problems)
+    else:
+        ids = _default_ids(table[columns.input[0]], kind)
     for row, repeated in ids[ids.duplicated(keep=False) & (ids != "")].items():
         problems.add(row, f"the id {repeated!r} repeats. For rows that belong together, use --group.")
     rows = pd.DataFrame({"id": ids, "label": labels})
     if columns.group:
-        rows["group"] = unified(_filled(table[columns.group], problems))
+        rows["group"] = _unrounded(_values(table[columns.group], reading, problems), problems)
     if columns.split:
         rows["split"] = given_splits(table[columns.split], problems)
     if columns.hold_out:
-        rows["split"] = held_out_splits(_filled(table[columns.hold_out], problems), held_out or "")
+        rows["split"] = held_out_splits(_values(table[columns.hold_out], reading, problems), held_out or "")
     return rows, classes
 
 
-def _modality(table: pd.DataFrame, names: Sequence[str], kind: Kind, problems: Problems) -> tuple[Modality, np.ndarray]:
+def _modality(
+    table: pd.DataFrame, names: Sequence[str], kind: Kind, reading: Reading, problems: Problems
+) -> tuple[Modality, np.ndarray]:
     """The input or the mediator, and which rows have one. Pixels wait until the dataset has to be built."""
     if kind == "text":
+        for name in names:
+            report_errors(table[name], problems)
         texts = read_text(table, names)
         return Modality(kind, texts, {"reader": kind}), np.array([bool(text) for text in texts])
     if kind == "numbers":
-        preprocessing = describe_numbers(table, names)
-        values = read_numbers(table, preprocessing, problems)
+        preprocessing = describe_numbers(table, names, reading)
+        values = read_numbers(table, preprocessing, problems, training=True)
         return Modality(kind, values, preprocessing), ~np.isnan(values).all(axis=1)
     return Modality(kind), ~is_gap(table[names[0]]).to_numpy()
 
 
-def _spare(table: pd.DataFrame, columns: Columns) -> dict[str, Sequence[str]]:
+def _spare(table: pd.DataFrame, columns: Columns, reading: Reading) -> dict[str, Sequence[str]]:
     used = {*columns.input, *columns.mediator, columns.label, columns.id}
     return {
-        name: (unified(cells) if cells.nunique() <= MAX_SPARE_VALUES else cells).tolist()
+        name: (
+            unified(cells, reading.match_case, quiet=True) if cells.nunique() <= MAX_SPARE_VALUES else blanked(cells)
+        ).tolist()
         for name, cells in table.items()
         if name not in used
     }
@@ -210,6 +280,8 @@ def _announce(examples: Examples, columns: Columns) -> None:
         say(f"{role.capitalize()}: {modality.kind}, from {some(getattr(columns, role))} (--{role}-kind overrules)")
         for column, categories in modality.preprocessing.get("categories", {}).items():
             say(f"  {column} holds categories: {some(categories, 8)}")
+        for column, unit in modality.preprocessing.get("units", {}).items():
+            say(f"  {column} holds numbers in {unit}")
     if len(examples.classes) == 2:
         say(f"Positive class: {examples.classes[1]}, against {examples.classes[0]} (--positive overrules)")
     else:

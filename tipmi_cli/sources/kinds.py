@@ -9,31 +9,55 @@ import pandas as pd
 
 from tipmi_cli.data.examples import Kind
 from tipmi_cli.errors import UserError, some
+from tipmi_cli.sources.cells import Reading, blanked, is_gap, words
 from tipmi_cli.sources.images import SUFFIXES, looks_like_mask
-from tipmi_cli.sources.numbers import MAX_CATEGORIES, is_gap, is_numeric
+from tipmi_cli.sources.numbers import MAX_CATEGORIES, measured, refuse_compounds
 from tipmi_cli.sources.paths import locate
 from tipmi_cli.sources.problems import attempt
 
 SAMPLE_CELLS = 24
-PATH_LIKE = re.compile(r"[^\s/\\]*[/\\]\S*")
+MAX_CATEGORY_WORDS = 6
+PATH_LIKE = re.compile(r".*[/\\].*\.[A-Za-z]\w{1,4}|\S*[A-Za-z]{4}\S*[/\\]\S*[0-9]\S*")
+ID_NAME = re.compile(r"(.* )?(id|uid)|(image|img|file|scan|photo)( ?(id|name|no|number))?")
 
 
-def decide_kind(table: pd.DataFrame, columns: Sequence[str], folder: Path, role: str, given: Kind | None) -> Kind:
+def decide_kind(
+    table: pd.DataFrame, columns: Sequence[str], folder: Path, role: str, given: Kind | None, reading: Reading
+) -> Kind:
     """The kind of the input or the mediator. Categories count as numbers."""
+    stated = {*reading.numbers, *reading.categories}
     for column in columns:
-        if is_gap(table[column]).all():
+        cells = table[column]
+        if is_gap(cells).all():
             raise UserError(f"--{role} {column} is empty in every row. Fill it in or name another column.")
-    if len(columns) > 1:
-        if given in ("image", "mask"):
-            raise UserError(f"--{role} takes one column of {given}s, not {some(columns)}.")
-        return given or "numbers"
-    return given or _guess(table[columns[0]], folder, role)
+        if not given and column not in stated:
+            _refuse_ids(cells, role)
+    if len(columns) == 1:
+        return given or ("numbers" if columns[0] in stated else _guess(table[columns[0]], folder, role))
+    if given in ("image", "mask") or (not given and any(_names_images(table[it]) for it in set(columns) - stated)):
+        raise UserError(
+            f"--{role} takes one column of images or masks and no other beside it, not {some(columns)}. "
+            "Join the masks of a row in one file."
+        )
+    return given or "numbers"
 
 
 def read_text(table: pd.DataFrame, columns: Sequence[str]) -> list[str]:
     """Several columns, such as a title and a body, are joined a line apart."""
-    rows = zip(*(table[column].tolist() for column in columns), strict=True)
+    rows = zip(*(blanked(table[column]).tolist() for column in columns), strict=True)
     return ["\n".join(filter(None, cells)).replace("\r\n", "\n") for cells in rows]
+
+
+def _names_images(cells: pd.Series) -> bool:
+    return any(cell.lower().endswith(SUFFIXES) for cell in cells.iloc[:SAMPLE_CELLS].tolist())
+
+
+def _refuse_ids(cells: pd.Series, role: str) -> None:
+    if ID_NAME.fullmatch(" ".join(words(str(cells.name)))) and cells.str.isdecimal().all() and cells.is_unique:
+        raise UserError(
+            f"--{role} {cells.name} holds ids, such as {cells.iloc[0][:40]}, and not measurements. For images, give "
+            f"their paths with folder and extension. To use the numbers themselves, pass --{role}-kind numbers."
+        )
 
 
 def _guess(cells: pd.Series, folder: Path, role: str) -> Kind:
@@ -42,19 +66,21 @@ def _guess(cells: pd.Series, folder: Path, role: str) -> Kind:
     files = [path for path in locate(sample, folder) if os.path.isfile(path)]
     distinct = filled.str.lower().nunique()
     repeats = distinct <= min(MAX_CATEGORIES, len(filled) // 2)
-    named = sum(cell.lower().endswith(SUFFIXES) or (not repeats and bool(PATH_LIKE.fullmatch(cell))) for cell in sample)
-    if max(len(files), named) > len(sample) / 2:
+    short = [cell for cell in sample if not repeats and cell.count(" ") < 3]
+    named = {cell for cell in sample if cell.lower().endswith(SUFFIXES)} | set(filter(PATH_LIKE.fullmatch, short))
+    if max(len(files), sum(cell in named for cell in sample)) > len(sample) / 2:
         masks = role == "mediator" and sum(attempt(looks_like_mask, file) is True for file in files) > 0.75 * len(files)
         return "mask" if masks else "image"
-    if is_numeric(cells):
+    if measured(cells):
         return "numbers"
-    words = max(len(cell.split()) for cell in sample)
-    if repeats and words <= 2:
+    refuse_compounds(cells)
+    longest = max(len(cell.split()) for cell in (filled.unique() if repeats else sample))
+    if repeats and (longest <= 2 or (longest <= MAX_CATEGORY_WORDS and distinct <= len(filled) // 4)):
         return "numbers"
     # Scripts such as Chinese put no spaces between words.
-    if words == 1 and all(cell.isascii() for cell in sample):
+    if longest == 1 and all(cell.isascii() for cell in sample):
         raise UserError(
             f"--{role} {cells.name} holds single words ({some((repr(cell[:40]) for cell in sample), 3)}) that name no "
-            f"files beside the table. Give paths with their extensions, or pass --{role}-kind text."
+            f"files beside the table. Give paths with their extensions, or pass --{role}-kind text or --categories."
         )
     return "text"

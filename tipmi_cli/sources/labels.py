@@ -5,13 +5,18 @@ import re
 import pandas as pd
 
 from tipmi_cli.errors import UserError, some
+from tipmi_cli.sources.cells import plain, value_key, words
 from tipmi_cli.sources.problems import Problems
-from tipmi_cli.sources.tables import plain
 
 MAX_CLASSES = 1000
 # Words that settle which of two classes is positive where name order would not.
-POSITIVE_WORDS = {"yes", "y", "true", "positive", "pos", "present", "abnormal", "malignant"}
-NEGATIVE_WORDS = {"no", "n", "false", "negative", "neg", "absent", "normal", "benign", "control", "none", "healthy"}
+POSITIVE_WORDS = re.compile(r"yes|true|pos|positi(ve?|vo|f)|present|abnormal|malignant|ja|oui|s[ií]")
+NEGATIVE_WORDS = re.compile(
+    r"false|neg|negati(ve?|vo|f)|absent|none|nil|never|nein|normal|healthy|controls?|ctrl|b[eé]nign[eo]?|b[eé]nin"
+    r"|n(a?evus|a?evi|v)|unremarkable|clear|intact|low|other|rest|background|placebo|sham|wt|wild(type)?"
+)
+NEGATIONS = {"no", "not", "non", "without", "free", "kein", "keine", "nicht", "sans", "sin"}
+NEGATING_PREFIXES = ("no", "non", "not", "un", "in", "a")
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -19,20 +24,13 @@ SPLITS = {
 }
 
 
-def unified(cells: pd.Series) -> pd.Series:
-    """Each value in its commonest spelling, so that `Yes` and `yes`, or `1` and `1.0`, are one."""
-    spellings = sorted(cells.value_counts().items(), key=lambda item: (-item[1], item[0]))
-    commonest: dict[str, str] = {}
-    return cells.map({cell: commonest.setdefault(_key(cell), cell) for cell, _ in spellings})
-
-
 def code_labels(labels: pd.Series, positive: str | None) -> tuple[pd.Series, list[str]]:
-    """Each row's class and the classes' names. `positive` becomes class 1, against all the rest."""
-    labels = unified(labels)
+    """Each row's class and the classes' names, from unified labels. `positive` becomes class 1, against the rest."""
     classes = _classes(labels)
     if positive is None:
+        classes = _negative_first(*classes) if len(classes) == 2 else classes
         return labels.map({name: at for at, name in enumerate(classes)}), classes
-    chosen = next((name for name in classes if _key(name) == _key(positive)), None)
+    chosen = _find(positive, classes)
     if chosen is None:
         raise UserError(f"--positive {positive} is not a value of {labels.name!r}, which has {some(classes, 10)}.")
     classes.remove(chosen)
@@ -40,8 +38,8 @@ def code_labels(labels: pd.Series, positive: str | None) -> tuple[pd.Series, lis
 
 
 def _classes(labels: pd.Series) -> list[str]:
-    """In order of number or name, unless the names of two say which is positive."""
-    classes = sorted(set(labels) - {""}, key=_order)
+    """In order of number or name."""
+    classes = sorted(set(labels.unique()) - {""}, key=_order)
     if len(classes) < 2:
         raise UserError(f"A classifier needs two classes or more, but {labels.name!r} has {some(classes) or 'none'}.")
     if len(classes) > min(MAX_CLASSES, max(2, len(labels) // 2)):
@@ -49,9 +47,32 @@ def _classes(labels: pd.Series) -> list[str]:
             f"--label {labels.name} has {len(classes):,} different values in {len(labels):,} rows "
             f"({some(name[:30] for name in classes)}). Give a column of up to {MAX_CLASSES:,} classes that repeat."
         )
-    if len(classes) > 2:
-        return classes
-    return sorted(classes, key=lambda name: (plain(name) in POSITIVE_WORDS) - (plain(name) in NEGATIVE_WORDS))
+    return classes
+
+
+def _negative_first(first: str, second: str) -> list[str]:
+    signs = {first: _sign(first, second), second: _sign(second, first)}
+    if max(signs.values()) < 0:
+        raise UserError(
+            f"Both classes, {first!r} and {second!r}, sound negative. Name the one to detect with --positive."
+        )
+    return sorted(signs, key=signs.__getitem__)
+
+
+def _sign(name: str, other: str) -> int:
+    """1 if a class sounds positive and -1 if negative, by the words that the other lacks. `not normal` is positive."""
+    own, others = words(name), words(other)
+    if (name[-1] in "-\u2212\u2013" and other[-1] not in "-\u2212\u2013") or plain(name) == "n":
+        return -1
+    if (name.endswith("+") and not other.endswith("+")) or plain(name) == "y":
+        return 1
+    prefixed = bool(others) and "".join(own) in [prefix + "".join(others) for prefix in NEGATING_PREFIXES]
+    telling = [word for word in own if word not in others]
+    if prefixed or NEGATIONS.intersection(telling):
+        return 1 if any(map(NEGATIVE_WORDS.fullmatch, others if prefixed else own)) else -1
+    if any(map(POSITIVE_WORDS.fullmatch, telling)):
+        return 1
+    return -1 if any(map(NEGATIVE_WORDS.fullmatch, telling)) else 0
 
 
 def given_splits(cells: pd.Series, problems: Problems) -> pd.Series:
@@ -62,7 +83,7 @@ def given_splits(cells: pd.Series, problems: Problems) -> pd.Series:
 
 
 def held_out_splits(cells: pd.Series, value: str) -> pd.Series:
-    held = cells.map(_key) == _key(value)
+    held = cells == _find(value, cells.unique().tolist())
     if held.all() or not held.any():
         raise UserError(
             f"--hold-out {cells.name}={value} matches {'every' if held.any() else 'no'} row. "
@@ -71,9 +92,12 @@ def held_out_splits(cells: pd.Series, value: str) -> pd.Series:
     return held.map({True: "test", False: "train"})
 
 
-def _key(cell: str) -> str:
-    return re.sub(r"^(-?\d+)\.0$", r"\1", plain(cell))
+def _find(value: str, names: list[str]) -> str | None:
+    """The name that an option's value means, in its own letter case if there is a choice."""
+    key = value_key(value, True)
+    alike = [name for name in names if value_key(name, True).casefold() == key.casefold()]
+    return alike[0] if len(alike) == 1 else next((name for name in alike if value_key(name, True) == key), None)
 
 
-def _order(name: str) -> tuple[float, str]:
-    return float(name) if re.fullmatch(r"[+-]?\d+(\.\d+)?", name) else float("inf"), plain(name)
+def _order(name: str) -> tuple[float, str, str]:
+    return float(name) if re.fullmatch(r"[+-]?\d+(\.\d+)?", name) else float("inf"), plain(name), name

@@ -10,102 +10,118 @@ import numpy as np
 import pandas as pd
 
 from tipmi_cli.errors import UserError, some
-from tipmi_cli.sources.labels import unified
+from tipmi_cli.sources.cells import ERRORS, Reading, is_gap, plain, report_errors, unified, value_key
+from tipmi_cli.sources.numerals import Numerals, common_unit, decimal_marks, read_numerals
 from tipmi_cli.sources.problems import Problems
-from tipmi_cli.sources.tables import find_column, plain
+from tipmi_cli.sources.tables import find_columns
 
-GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "none", ".", "-", "?")
 MAX_CATEGORIES = 100
+# With more different values than this, a column of numbers or dates is no scale of grades.
+MAX_GRADES = 10
+STAGE = r"[0-9]{1,2}(?:[a-dA-D][0-9]?|\+)?"
+COMPOUND = r"[0-9]+(?:[/:][0-9]+)+(?: .*)?|[0-9]{1,4}[-./ ](?:[0-9]{1,2}|[A-Za-z]{3})[-./ ][0-9]{2,4}(?:[ T].*)?"
 
 
-def is_gap(cells: pd.Series) -> pd.Series:
-    return cells.str.lower().isin(GAPS)
+def measured(cells: pd.Series) -> Numerals | None:
+    """The column's numbers if most cells are such, perhaps with a unit. The others are then mistakes."""
+    numerals = Numerals.of(cells)
+    if numerals.is_number.all():
+        return numerals
+    filled = ~is_gap(cells) & ~cells.isin(ERRORS)
+    if numerals.is_number[filled].all():
+        return numerals
+    values = pd.Series(cells[filled].unique())
+    if values.str.fullmatch(STAGE).all() and values.str.extract(r"(\d+)")[0].nunique() <= MAX_GRADES:
+        return None
+    if unit := common_unit(cells[filled]):
+        return Numerals.of(cells, unit)
+    distinct = cells[numerals.is_number].nunique()
+    mostly = numerals.is_number[filled].mean() > 0.5 or distinct > max(MAX_GRADES, len(values) / 2)
+    return numerals if mostly else None
 
 
-def is_numeric(cells: pd.Series) -> bool:
-    """Whether most filled cells are numbers. The others are then mistakes rather than categories."""
-    filled = cells[~is_gap(cells)]
-    return bool((_parsed(filled, ".").notna() | _parsed(filled, ",").notna()).mean() > 0.5)
+def refuse_compounds(cells: pd.Series) -> None:
+    """Dates, times and pairs such as a blood pressure, which are neither one number nor a category."""
+    values = pd.Series(cells[~is_gap(cells)].unique())
+    compound = values.str.fullmatch(COMPOUND)
+    if compound.sum() > MAX_GRADES and compound.mean() > 0.5:
+        raise UserError(
+            f"{cells.name!r} holds dates, times or pairs of numbers, such as {values[compound].iloc[0][:30]!r}. Give "
+            "each number a column, and a date as a count of days. If they are categories, pass --categories."
+        )
 
 
-def describe_numbers(table: pd.DataFrame, columns: Sequence[str]) -> dict[str, Any]:
+def describe_numbers(table: pd.DataFrame, columns: Sequence[str], reading: Reading | None = None) -> dict[str, Any]:
     """The preprocessing that `read_numbers` follows, in training and in `predict`."""
+    reading = reading or Reading()
+    stated_numbers, stated_categories = set(reading.numbers), set(reading.categories)
     categories: dict[str, list[str]] = {}
+    numbers: dict[str, Numerals] = {}
     names = []
     for column in columns:
         cells = table[column]
-        if is_gap(cells).all():
-            raise UserError(f"The column {column!r} is empty in every row. Fill it in or leave it out.")
-        if is_numeric(cells):
+        numerals = None if column in stated_categories else measured(cells)
+        if numerals is None and column in stated_numbers:
+            numerals = Numerals.of(cells)
+        if numerals is None:
+            categories[column] = _categories(cells, reading.match_case, column in stated_categories)
+            names += [f"{column}={category}" for category in categories[column]]
+        else:
+            numbers[column] = numerals
             names.append(column)
-            continue
-        found = categories[column] = sorted(set(unified(cells)) - {""}, key=plain)
-        if len(found) > min(MAX_CATEGORIES, max(2, len(cells) // 2)):
-            raise UserError(
-                f"The column {column!r} holds neither plain numbers nor a few categories: it has {len(found):,} "
-                f"different values ({some((repr(value[:30]) for value in found), 3)}). Remove any units, leave it "
-                "out, or, if it is text, pass --input-kind text or --mediator-kind text."
-            )
-        names += [f"{column}={category}" for category in found]
-    return {"reader": "numbers", "names": names, "columns": list(columns), "categories": categories}
-
-
-def read_numbers(table: pd.DataFrame, preprocessing: dict[str, Any], problems: Problems) -> np.ndarray:
-    """float32 [N, len(preprocessing["names"])]. Cells that cannot be read are added to `problems`."""
-    categories = preprocessing.get("categories", {})
-    cells = {name: table[find_column(table, name)] for name in preprocessing.get("columns", preprocessing["names"])}
-    readings = {
-        name: (_parsed(column, "."), _parsed(column, ",")) for name, column in cells.items() if name not in categories
+    marks = dict.fromkeys(numbers, reading.decimal) if reading.decimal else decimal_marks(table, numbers, {})
+    return {
+        "reader": "numbers",
+        "names": names,
+        "columns": list(columns),
+        "categories": categories,
+        "decimals": marks,
+        "units": {column: numerals.unit for column, numerals in numbers.items() if numerals.unit},
     }
-    marks = set().union(*(_decimal_marks(*pair) for pair in readings.values()))
+
+
+def read_numbers(
+    table: pd.DataFrame, preprocessing: dict[str, Any], problems: Problems, training: bool = False
+) -> np.ndarray:
+    """float32 [N, len(preprocessing["names"])]. Cells that cannot be read are added to `problems`."""
+    categories, units = preprocessing.get("categories", {}), preprocessing.get("units", {})
+    names = preprocessing.get("columns", preprocessing["names"])
+    cells = {name: table[found] for name, found in zip(names, find_columns(table, names), strict=True)}
+    if "decimals" not in preprocessing:
+        # A run without recorded marks was trained with `none` as a gap.
+        cells |= {name: it.mask(it.str.lower() == "none", "") for name, it in cells.items() if name not in categories}
+    numbers = {name: Numerals.of(it, units.get(name, "")) for name, it in cells.items() if name not in categories}
+    known = preprocessing.get("decimals", {})
+    marks = known if training else decimal_marks(table, numbers, known)
     blocks = [
         _one_hot(column, categories[name], problems)
         if name in categories
-        else _measurements(column, *readings[name], marks, problems)
+        else read_numerals(numbers[name], marks.get(name), problems, training)
         for name, column in cells.items()
     ]
     return np.column_stack(blocks)
 
 
-def _parsed(cells: pd.Series, decimal: str) -> pd.Series:
-    """The cells' values if `decimal` is the decimal mark, and NaN for those that are then not numbers."""
-    thousands = "[" + ("," if decimal == "." else ".") + " '\u00a0\u202f]"
-    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{thousands}[0-9]{{3}})+)"
-    number = rf"[+-]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][+-]?[0-9]+)?"
-    cells = cells.str.replace("\u2212", "-")
-    valid = cells[cells.str.fullmatch(number)]
-    return valid.str.replace(thousands, "", regex=True).str.replace(",", ".").astype(float).reindex(cells.index)
-
-
-def _decimal_marks(by_point: pd.Series, by_comma: pd.Series) -> set[str]:
-    """The marks that some cell proves, by making sense in one way only: `1.5` or `1,5`, but not `1,500`."""
-    proofs = {".": by_point.notna() & by_comma.isna(), ",": by_comma.notna() & by_point.isna()}
-    return {mark for mark, cells in proofs.items() if cells.any()}
-
-
-def _measurements(
-    cells: pd.Series, by_point: pd.Series, by_comma: pd.Series, table_marks: set[str], problems: Problems
-) -> np.ndarray:
-    marks = _decimal_marks(by_point, by_comma) or table_marks
-    values = by_comma.fillna(by_point) if marks == {","} else by_point.fillna(by_comma)
-    if len(marks) != 1:
-        either = by_point.notna() & by_comma.notna() & (by_point != by_comma)
-        unclear = cells[either if marks else either & cells.str.contains(",")]
-        if len(unclear):
-            problems.add_rows(
-                unclear.index,
-                f"in {cells.name!r}, the mark in {unclear.iloc[0]!r} could stand for decimals or for thousands. "
-                "Write decimals with a point, and thousands without a mark.",
-            )
-    readable = values.abs() <= float(np.finfo(np.float32).max)
-    for row, cell in cells[~readable & ~is_gap(cells)].items():
-        problems.add(row, f"{cell[:40]!r} in {cells.name!r} is not a usable number. For a gap, leave the cell empty.")
-    return values.where(readable).to_numpy(np.float32)
+def _categories(cells: pd.Series, match_case: bool, stated: bool) -> list[str]:
+    if not stated:
+        refuse_compounds(cells)
+    found = sorted(set(unified(cells, match_case).unique()) - {"", *ERRORS}, key=lambda name: (plain(name), name))
+    if len(found) > (MAX_CATEGORIES if stated else min(MAX_CATEGORIES, max(2, len(cells) // 2))):
+        raise UserError(
+            f"The column {cells.name!r} holds neither plain numbers nor a few categories: it has {len(found):,} "
+            f"different values ({some((repr(value[:30]) for value in found), 3)}). Leave it out, name it in --numbers "
+            f"or --categories (up to {MAX_CATEGORIES}), or pass --input-kind text or --mediator-kind text."
+        )
+    return found
 
 
 def _one_hot(cells: pd.Series, categories: list[str], problems: Problems) -> np.ndarray:
-    positions = {plain(category): at for at, category in enumerate(categories)}
-    codes = cells.map({cell: positions.get(plain(cell), -1) for cell in cells.unique()}).to_numpy(int)
-    for row, cell in cells[(codes < 0) & ~is_gap(cells)].items():
+    exact = {value_key(category, True): at for at, category in enumerate(categories)}
+    loose: dict[str, int] = {}
+    for key, at in exact.items():
+        loose[key.casefold()] = -1 if key.casefold() in loose else at
+    keys = {cell: value_key(cell, True) for cell in cells.unique()}
+    codes = cells.map({cell: exact.get(key, loose.get(key.casefold(), -1)) for cell, key in keys.items()}).to_numpy(int)
+    for row, cell in cells[(codes < 0) & ~is_gap(cells) & ~report_errors(cells, problems)].items():
         problems.add(row, f"{cell[:40]!r} in {cells.name!r} is none of the categories ({some(categories, 10)}).")
     return np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(len(categories))).astype(np.float32)

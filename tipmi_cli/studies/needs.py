@@ -13,9 +13,10 @@ from tipmi_cli.methods.request import Request
 from tipmi_cli.methods.teach import TeachOptions
 from tipmi_cli.models.hub import BUILT_IN, model_folder
 from tipmi_cli.sources import custom, digits
+from tipmi_cli.sources.cells import Reading
 from tipmi_cli.sources.kinds import decide_kind
 from tipmi_cli.sources.koa import source as koa
-from tipmi_cli.sources.tables import find_column, read_table
+from tipmi_cli.sources.tables import find_columns, read_table
 from tipmi_cli.sources.waterbirds import source as waterbirds
 from tipmi_cli.studies.command_line import CommandLine
 from tipmi_cli.studies.plan import COMMANDS, Trial, naming
@@ -97,13 +98,15 @@ def _shape(prepare: Stage, given: dict[str, Any], program: CommandLine, tables: 
 
 def _table_shape(given: dict[str, Any], program: CommandLine) -> Shape:
     path = Path(given["table"])
-    table = read_table(path, [given["label"]])
+    table = read_table(path, [given["label"]], given["encoding"].lower())
+    numbers, categories = (program.column_names(given[name], f"--{name}") for name in ("numbers", "categories"))
+    reading = custom.spelled_reading(Reading(numbers=numbers, categories=categories), table)
     kinds = {}
     for role in ("input", "mediator"):
         if given[role]:
-            columns = [find_column(table, name) for name in program.column_names(given[role], f"--{role}")]
+            columns = find_columns(table, program.column_names(given[role], f"--{role}"))
             stated: Any = given[f"{role}_kind"] or ("mask" if role == "mediator" and given["mask_values"] else None)
-            kinds[role] = decide_kind(table, columns, path.parent, role, stated)
+            kinds[role] = decide_kind(table, columns, path.parent, role, stated, reading)
     return Shape("quick", kinds["input"], kinds.get("mediator"), len(table), given["size"] or custom.DEFAULT_SIZE)
 
 

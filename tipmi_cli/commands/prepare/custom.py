@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Option
 
-from tipmi_cli.commands.columns import column_names
+from tipmi_cli.commands.columns import Encoding, column_names
 from tipmi_cli.commands.options import flattened, listed
 from tipmi_cli.commands.prepare.flags import PrepareFlags
 from tipmi_cli.errors import UserError
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 InputKind = StrEnum("InputKind", ["image", "text", "numbers"])
 MediatorKind = StrEnum("MediatorKind", ["image", "mask", "text", "numbers"])
+Decimal = StrEnum("Decimal", ["point", "comma"])
 COLUMNS = "COL[,COL...]"
 
 
@@ -29,7 +30,9 @@ def command(
         list[str] | None, Option(metavar=COLUMNS, help="What the teachers see: images, masks, text or numbers.")
     ] = None,
     id: Annotated[str | None, Option(metavar="COL", help="Unique names; else file names or a count.")] = None,
-    group: Annotated[str | None, Option(metavar="COL", help="Rows that are never split, such as a patient's.")] = None,
+    group: Annotated[
+        str | None, Option(metavar="COL", help="Rows that are never split, such as a patient's; or none.")
+    ] = None,
     split: Annotated[str | None, Option(metavar="COL", help="Your own split: train, val or test.")] = None,
     hold_out: Annotated[str | None, Option(metavar="COL=VALUE", help="Make one site the test set.")] = None,
     positive: Annotated[str | None, Option(metavar="VALUE", help="The positive class, set against the rest.")] = None,
@@ -38,6 +41,11 @@ def command(
     ] = None,
     input_kind: Annotated[InputKind | None, Option(case_sensitive=False, help="Overrule the guess.")] = None,
     mediator_kind: Annotated[MediatorKind | None, Option(case_sensitive=False, help="Overrule the guess.")] = None,
+    numbers: Annotated[list[str] | None, Option(metavar=COLUMNS, help="Read these columns as numbers.")] = None,
+    categories: Annotated[list[str] | None, Option(metavar=COLUMNS, help="Read these columns as categories.")] = None,
+    decimal: Annotated[Decimal | None, Option(case_sensitive=False, help="The decimal mark, where unclear.")] = None,
+    match_case: Annotated[bool, Option("--match-case", help="Values in another letter case are different.")] = False,
+    encoding: Encoding = "utf-8",
     mask_values: Annotated[
         str | None, Option(metavar="N[,N...]", help="The values of a label map that count as the object.")
     ] = None,
@@ -55,14 +63,23 @@ def command(
     if mask_values is not None and not (values and all(value.isdecimal() for value in values)):
         raise UserError(f"--mask-values takes whole numbers, such as 1,2, not {mask_values!r}.")
 
+    from tipmi_cli.sources.cells import Reading
     from tipmi_cli.sources.custom import Columns, custom_source
 
+    independent = (group or "").strip().lower() == "none"
+    reading = Reading(
+        encoding=encoding.lower(),
+        decimal={"point": ".", "comma": ","}.get(decimal or ""),
+        match_case=match_case,
+        numbers=column_names(numbers, "--numbers"),
+        categories=column_names(categories, "--categories"),
+    )
     columns = Columns(
         input=column_names(input, "--input"),
         label=label,
         mediator=column_names(mediator, "--mediator"),
         id=id,
-        group=group,
+        group=None if independent else group,
         split=split,
         shortcut_column=column_names(shortcut_column, "--shortcut-column"),
         hold_out=site_column or None,
@@ -77,5 +94,7 @@ def command(
         mask_values=[int(value) for value in values] or None,
         backgrounds=backgrounds,
         size=flags.size,
+        reading=reading,
+        independent=independent,
     )
     flags.prepare(source)

@@ -4,7 +4,6 @@ import bz2
 import gzip
 import lzma
 import re
-import shutil
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -16,6 +15,9 @@ from typing import Any
 import pandas as pd
 
 from tipmi_cli.errors import UserError, some
+from tipmi_cli.sources.cells import blanked
+from tipmi_cli.sources.numerals import whole_numbers
+from tipmi_cli.sources.records import check_size
 from tipmi_cli.sources.tables import read_table
 
 COLUMNS = {"id": "Id", "stars": "Score", "text": "Text", "summary": "Summary", "votes": "HelpfulnessNumerator"}
@@ -67,7 +69,7 @@ def find_reviews(location: str) -> Download:
 
 def read_reviews(download: Download, scratch: Path, needed: list[str]) -> pd.DataFrame:
     """`id`, `text` and `stars`, and the `needed` ones of `summary` and `votes`. A blank number is NaN."""
-    table = download.load(scratch)
+    table = download.load(scratch).reset_index(drop=True)
     found = {str(name).strip().casefold(): name for name in table.columns}
     # Kaggle's Id is the position in SNAP's file, so both downloads give the same ids.
     ids = table[found["id"]].str.strip() if "id" in found else [str(row + 1) for row in range(len(table))]
@@ -78,16 +80,19 @@ def read_reviews(download: Download, scratch: Path, needed: list[str]) -> pd.Dat
                 f"{download.name} has no {COLUMNS[role]} column; its header is {some(table.columns, 12)}. {HOW_TO_GET}"
             )
         reviews[role] = table[found[COLUMNS[role].casefold()]]
+    reviews["text"] = blanked(reviews["text"].str.strip())
     reviews["stars"] = _whole_numbers(reviews, "stars", 1, 5, download.name)
+    if "summary" in needed:
+        reviews["summary"] = blanked(reviews["summary"].str.strip())
     if "votes" in needed:
         reviews["votes"] = _whole_numbers(reviews, "votes", 0, 10**9, download.name)
     return reviews
 
 
 def _whole_numbers(reviews: pd.DataFrame, role: str, low: int, high: int, name: str) -> pd.Series:
-    written = reviews[role].str.strip()
-    numbers = pd.to_numeric(written, errors="coerce").astype(float)
-    wrong = (written != "") & ~(numbers.between(low, high) & (numbers % 1 == 0))
+    written = blanked(reviews[role].str.strip())
+    numbers = whole_numbers(written)
+    wrong = (written != "") & ~numbers.between(low, high)
     if wrong.any():
         raise UserError(
             f"{name}: review {reviews['id'][wrong].iloc[0]} has the {COLUMNS[role]} {written[wrong].iloc[0][:40]!r}. "
@@ -124,7 +129,9 @@ def _unpacked(path: Path, folder: Path) -> Path:
     else:
         return path
     with packed, (folder / name).open("wb") as plain:
-        shutil.copyfileobj(packed, plain)
+        while block := packed.read(2**20):
+            plain.write(block)
+            check_size(path, plain.tell())
     return folder / name
 
 

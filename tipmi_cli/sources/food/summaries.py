@@ -11,6 +11,7 @@ import pandas as pd
 from tipmi_cli.artifacts.fingerprints import bytes_digest
 from tipmi_cli.errors import UserError, some
 from tipmi_cli.progress import say, track
+from tipmi_cli.sources.cells import blanked
 from tipmi_cli.sources.tables import find_column, read_table
 
 
@@ -37,7 +38,7 @@ def read_summaries(path: Path, ids: pd.Series) -> pd.Series:
             f"{path} has ids that no review has: {some(map(repr, unknown))}. An id is the review's Id, or else its "
             "position in the reviews, counting from 1."
         )
-    return ids.map(table[find_column(table, "summary")].set_axis(keys)).fillna("")
+    return ids.map(blanked(table[find_column(table, "summary")]).set_axis(keys)).fillna("")
 
 
 def cached_summaries(summarizer: Summarizer, reviews: Sequence[str]) -> list[str]:

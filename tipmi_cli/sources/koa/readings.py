@@ -2,7 +2,6 @@
 
 import re
 import struct
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import pandas as pd
 
 from tipmi_cli.artifacts.fingerprints import file_digest
 from tipmi_cli.errors import UserError, some
+from tipmi_cli.sources.cells import is_gap
 from tipmi_cli.sources.koa.download import HOW_TO_GET, Download
 from tipmi_cli.sources.koa.visits import Visit
 from tipmi_cli.sources.tables import find_column, read_table
@@ -22,7 +22,7 @@ MAX_BYTES = 500 * 2**20
 
 # Values come bare or labelled, as in `1: Right`. SAS has a missing code for each letter, as in `.P: Prosthetic`.
 NUMBER = r"^([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?)\s*(?::.*)?$"
-MISSING = r"\.?[a-z_]?\s*(?::.*)?|na|n/a|nan|null"
+MISSING = r"\.?[a-z_]?\s*(?::.*)?"
 BARCODE = r"^(?:0?166(\d{8})|(0\d{7}))(?:\.0)?$"
 
 
@@ -93,12 +93,8 @@ def _cells(path: Path, names: Sequence[str]) -> pd.DataFrame:
     """The named columns as text."""
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over {MAX_BYTES // 2**20} MB, far more than OAI's tables. Download it again.")
-    if path.suffix.lower() == ".sas7bdat":
-        cells = _read_sas(path)
-    elif path.suffix.lower() == ".xlsx":
-        cells = read_table(path, names)
-    else:
-        cells = _read_text(path, names)
+    # OAI writes Latin-1, and a spreadsheet may save UTF-8. Only labels and comments go beyond ASCII.
+    cells = _read_sas(path) if path.suffix.lower() == ".sas7bdat" else read_table(path, names, errors="replace")
     cells.attrs["file"] = str(path)
     return pd.DataFrame({name: cells[find_column(cells, name)] for name in names})
 
@@ -111,19 +107,8 @@ def _read_sas(path: Path) -> pd.DataFrame:
     return table.astype(object).where(table.notna(), "").map(lambda cell: str(cell).strip())
 
 
-def _read_text(path: Path, names: Sequence[str]) -> pd.DataFrame:
-    """OAI writes Latin-1 and `read_table` takes UTF-8. Only labels and comments go beyond ASCII."""
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, path.name)
-        copy.write_text(path.read_text("utf-8-sig", errors="replace"), "utf-8")
-        try:
-            return read_table(copy, names)
-        except UserError as error:
-            raise UserError(str(error).replace(str(copy), str(path))) from None
-
-
 def _is_missing(cells: pd.Series) -> pd.Series:
-    return cells.str.fullmatch(MISSING, case=False) | cells.isin(["-999", "-999.0"])
+    return cells.str.fullmatch(MISSING, case=False) | cells.isin(["-999", "-999.0"]) | is_gap(cells)
 
 
 def _numbers(cells: pd.Series, ids: pd.Series, path: Path) -> pd.Series:

@@ -7,8 +7,10 @@ from pathlib import Path, PurePosixPath
 import pandas as pd
 
 from tipmi_cli.errors import UserError, some
+from tipmi_cli.sources.cells import is_gap
+from tipmi_cli.sources.numerals import whole_numbers
 from tipmi_cli.sources.problems import Problems
-from tipmi_cli.sources.tables import find_column, read_numbered_table
+from tipmi_cli.sources.tables import find_column, read_table
 from tipmi_cli.sources.waterbirds.folders import holder_of
 
 # Appendix D.1. Whole words only: "tern" is also part of Eastern and Western.
@@ -64,13 +66,13 @@ def read_ready_made(folder: Path) -> Birds:
     root = holder_of(METADATA, folder)
     if root is None:
         raise UserError(f"There is no {METADATA} in or under {folder}. Unpack {GET_READY_MADE}, and pass its folder.")
-    metadata = read_numbered_table(root / METADATA, required=("img_id", "img_filename", *CODES))
+    metadata = read_table(root / METADATA, required=("img_id", "img_filename", *CODES))
     table = pd.DataFrame({"file": metadata[find_column(metadata, "img_filename")].str.replace("\\", "/")})
     table["id"] = metadata[find_column(metadata, "img_id")]
     problems = Problems(root / METADATA)
-    problems.add_rows(table.index[(table == "").any(axis=1)], "img_id or img_filename is blank.")
+    problems.add_rows(table.index[is_gap(table["file"]) | is_gap(table["id"])], "img_id or img_filename is blank.")
     for name, codes in CODES.items():
-        table[name] = pd.to_numeric(metadata[find_column(metadata, name)], errors="coerce").map(codes)
+        table[name] = whole_numbers(metadata[find_column(metadata, name)]).map(codes)
         problems.add_rows(table.index[table[name].isna()], f"{name} must be one of {some(codes)}.")
     problems.refuse()
     table["species"] = [PurePosixPath(file).parent.name for file in table["file"]]

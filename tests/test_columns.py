@@ -25,7 +25,7 @@ def classes(values, positive=None):
 @pytest.mark.parametrize(
     ("values", "positive", "expected"),
     [
-        (["Yes", "yes", "no", "Yes"], None, ["no", "Yes"]),
+        (["Yes", "yes.", "no", "Yes"], None, ["no", "Yes"]),
         (["10", "9", "9.0", "9"], None, ["9", "10"]),
         (["a", "b"], "A", ["b", "a"]),
         (["b\u00e9nin", "be\u0301nin", "b\u00e9nin", "malin"], None, ["b\u00e9nin", "malin"]),

@@ -26,7 +26,10 @@ def read_yaml(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             content = yaml.load(file, _Loader) or {}
     except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML in UTF-8: {' '.join(str(error).split())}") from error
+        raise UserError(
+            f"{path} is not valid YAML in UTF-8: {' '.join(str(error).split())}. Look there for a tab or a pasted "
+            "non-breaking space, and put a value with `: ` or a Windows path in single quotes."
+        ) from error
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold lines of the form `name: value`, with a space after the colon.")
     return content

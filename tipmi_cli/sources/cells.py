@@ -51,12 +51,21 @@ def blanked(cells: pd.Series) -> pd.Series:
     return cells.mask(is_gap(cells), "")
 
 
+def whole_ids(cells: pd.Series) -> pd.Series:
+    """Ids that count from 1, without the `.0` that they gain as floating-point numbers."""
+    return cells.str.strip().str.removesuffix(".0")
+
+
 def value_key(cell: str, match_case: bool = False) -> str:
-    """Equal for two spellings of one value: `Yes` and `yes`, or `1` and `1.0`, but not the genotypes `Aa` and `aa`."""
-    tidy = _tidy(cell)
-    folded = tidy.casefold()
-    key = tidy if match_case or ALLELES.fullmatch(folded) else folded
-    return key[:-2] if key.endswith((".0", ",0")) and key[:-2].removeprefix("-").isdecimal() else key
+    """Equal for two spellings of one value: `Yes` and `yes.`, `1` and `1.0`, but not the genotypes `Aa` and `aa`."""
+    key = _tidy(cell)
+    if key.endswith((".0", ",0")) and key[:-2].removeprefix("-").isdecimal():
+        return key[:-2]
+    return key if match_case or ALLELES.fullmatch(key.casefold()) else loose_key(key)
+
+
+def loose_key(key: str) -> str:
+    return key.casefold().removesuffix(".")
 
 
 def unified(cells: pd.Series, match_case: bool = False, quiet: bool = False) -> pd.Series:
@@ -65,10 +74,12 @@ def unified(cells: pd.Series, match_case: bool = False, quiet: bool = False) -> 
     counts = cells.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     commonest: dict[str, str] = {}
     spellings = {cell: commonest.setdefault(value_key(cell, match_case), cell) for cell in counts.index.tolist()}
-    recased = [f"{a[:30]!r} as {b[:30]!r}" for a, b in spellings.items() if a != b and a.lower() == b.lower()]
-    if recased and not quiet:
-        say(f"In {cells.name!r}, reading {some(recased, 3)} (--match-case keeps them apart)")
-    return cells if len(commonest) == len(spellings) else cells.map(spellings)
+    if len(commonest) == len(spellings):
+        return cells
+    merged = [f"{a[:30]!r} as {b[:30]!r}" for a, b in spellings.items() if value_key(a, True) != value_key(b, True)]
+    if merged and not quiet:
+        say(f"In {cells.name!r}, reading {some(merged, 3)} (--match-case keeps them apart)")
+    return cells.map(spellings)
 
 
 def report_errors(cells: pd.Series, problems: Problems) -> pd.Series:

@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from tipmi_cli.errors import UserError, some
-from tipmi_cli.sources.cells import plain, value_key, words
+from tipmi_cli.sources.cells import loose_key, plain, value_key, words
 from tipmi_cli.sources.problems import Problems
 
 MAX_CLASSES = 1000
@@ -95,7 +95,7 @@ def held_out_splits(cells: pd.Series, value: str) -> pd.Series:
 def _find(value: str, names: list[str]) -> str | None:
     """The name that an option's value means, in its own letter case if there is a choice."""
     key = value_key(value, True)
-    alike = [name for name in names if value_key(name, True).casefold() == key.casefold()]
+    alike = [name for name in names if loose_key(value_key(name, True)) == loose_key(key)]
     return alike[0] if len(alike) == 1 else next((name for name in alike if value_key(name, True) == key), None)
 
 

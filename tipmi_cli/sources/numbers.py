@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tipmi_cli.errors import UserError, some
-from tipmi_cli.sources.cells import ERRORS, Reading, is_gap, plain, report_errors, unified, value_key
+from tipmi_cli.sources.cells import ERRORS, Reading, is_gap, loose_key, plain, report_errors, unified, value_key
 from tipmi_cli.sources.numerals import Numerals, common_unit, decimal_marks, read_numerals
 from tipmi_cli.sources.problems import Problems
 from tipmi_cli.sources.tables import find_columns
@@ -119,9 +119,9 @@ def _one_hot(cells: pd.Series, categories: list[str], problems: Problems) -> np.
     exact = {value_key(category, True): at for at, category in enumerate(categories)}
     loose: dict[str, int] = {}
     for key, at in exact.items():
-        loose[key.casefold()] = -1 if key.casefold() in loose else at
+        loose[loose_key(key)] = -1 if loose_key(key) in loose else at
     keys = {cell: value_key(cell, True) for cell in cells.unique()}
-    codes = cells.map({cell: exact.get(key, loose.get(key.casefold(), -1)) for cell, key in keys.items()}).to_numpy(int)
+    codes = cells.map({cell: exact.get(key, loose.get(loose_key(key), -1)) for cell, key in keys.items()}).to_numpy(int)
     for row, cell in cells[(codes < 0) & ~is_gap(cells) & ~report_errors(cells, problems)].items():
         problems.add(row, f"{cell[:40]!r} in {cells.name!r} is none of the categories ({some(categories, 10)}).")
     return np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(len(categories))).astype(np.float32)

@@ -74,14 +74,13 @@ def common_unit(cells: pd.Series) -> str:
 
 
 def decimal_marks(table: pd.DataFrame, columns: Mapping[str, Numerals], known: Mapping[str, str]) -> dict[str, str]:
-    """Each column's mark where it can be told: by its own cells, by what is `known` from training, or by the others'."""
+    """Each column's mark where it can be told: by its cells, by what is `known` from training, or by the others'."""
     proved = {name: numerals.proved for name, numerals in columns.items()}
     if any(marks and name in known and known[name] not in marks for name, marks in proved.items()):
         known = {}  # This table was written in another convention than the training table.
     shared, marks = set[str]().union(*proved.values()), {}
     for name, numerals in columns.items():
-        candidates = proved[name] if len(proved[name]) == 1 or name not in known else set()
-        candidates = candidates or ({known[name]} if name in known else shared)
+        candidates = proved[name] if len(proved[name]) == 1 else {known[name]} if name in known else shared
         if not candidates and _defaults_to_point(numerals, table.attrs.get("delimiter", ",")):
             candidates = {"."}
         if len(candidates) == 1:

@@ -15,7 +15,7 @@ from typing import Any
 import pandas as pd
 
 from tipmi_cli.errors import UserError, some
-from tipmi_cli.sources.cells import blanked
+from tipmi_cli.sources.cells import blanked, whole_ids
 from tipmi_cli.sources.numerals import whole_numbers
 from tipmi_cli.sources.records import check_size
 from tipmi_cli.sources.tables import read_table
@@ -72,7 +72,7 @@ def read_reviews(download: Download, scratch: Path, needed: list[str]) -> pd.Dat
     table = download.load(scratch).reset_index(drop=True)
     found = {str(name).strip().casefold(): name for name in table.columns}
     # Kaggle's Id is the position in SNAP's file, so both downloads give the same ids.
-    ids = table[found["id"]].str.strip() if "id" in found else [str(row + 1) for row in range(len(table))]
+    ids = whole_ids(table[found["id"]]) if "id" in found else [str(row + 1) for row in range(len(table))]
     reviews = pd.DataFrame({"id": ids}, index=table.index)
     for role in ["text", "stars", *needed]:
         if COLUMNS[role].casefold() not in found:

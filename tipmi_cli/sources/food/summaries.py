@@ -11,7 +11,7 @@ import pandas as pd
 from tipmi_cli.artifacts.fingerprints import bytes_digest
 from tipmi_cli.errors import UserError, some
 from tipmi_cli.progress import say, track
-from tipmi_cli.sources.cells import blanked
+from tipmi_cli.sources.cells import blanked, whole_ids
 from tipmi_cli.sources.tables import find_column, read_table
 
 
@@ -29,7 +29,7 @@ class Summarizer:
 def read_summaries(path: Path, ids: pd.Series) -> pd.Series:
     """The summary of each of `ids` from a table with the columns `id` and `summary`, or "" if it has none."""
     table = read_table(path, required=("id", "summary"))
-    keys = table[find_column(table, "id")].str.strip()
+    keys = whole_ids(table[find_column(table, "id")])
     if keys.duplicated().any():
         raise UserError(f"{path} repeats the ids {some(keys[keys.duplicated()].unique())}. Keep one summary of each.")
     unknown = keys[~keys.isin(ids)]

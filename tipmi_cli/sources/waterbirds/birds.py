@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 import pandas as pd
 
 from tipmi_cli.errors import UserError, some
-from tipmi_cli.sources.cells import is_gap
+from tipmi_cli.sources.cells import is_gap, whole_ids
 from tipmi_cli.sources.numerals import whole_numbers
 from tipmi_cli.sources.problems import Problems
 from tipmi_cli.sources.tables import find_column, read_table
@@ -68,7 +68,7 @@ def read_ready_made(folder: Path) -> Birds:
         raise UserError(f"There is no {METADATA} in or under {folder}. Unpack {GET_READY_MADE}, and pass its folder.")
     metadata = read_table(root / METADATA, required=("img_id", "img_filename", *CODES))
     table = pd.DataFrame({"file": metadata[find_column(metadata, "img_filename")].str.replace("\\", "/")})
-    table["id"] = metadata[find_column(metadata, "img_id")]
+    table["id"] = whole_ids(metadata[find_column(metadata, "img_id")])
     problems = Problems(root / METADATA)
     problems.add_rows(table.index[is_gap(table["file"]) | is_gap(table["id"])], "img_id or img_filename is blank.")
     for name, codes in CODES.items():

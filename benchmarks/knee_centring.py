@@ -13,7 +13,8 @@ import numpy as np
 from PIL import Image
 
 from tipmi_cli.data.contact_sheet import write_contact_sheet
-from tipmi_cli.sources.dicom import PERCENTILES, Film
+from tipmi_cli.sources.deep_images import PERCENTILES
+from tipmi_cli.sources.dicom import Film
 from tipmi_cli.sources.koa.centring import USUAL_X, USUAL_Y
 from tipmi_cli.sources.koa.films import CROP_MM, SIDES, cut_knees
 

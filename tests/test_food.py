@@ -9,8 +9,8 @@ import pytest
 from reviews import examples_in, kaggle_table, write_kaggle
 
 from tipmi_cli.data.dataset import Dataset
-from tipmi_cli.sources.food import clean_review
 from tipmi_cli.sources.food.helpful import label_helpful
+from tipmi_cli.sources.food.text import clean_review
 
 COMPARED = ["id", "label", "input_text", "mediator_text"]
 

@@ -11,7 +11,8 @@ from tipmi_cli.data.near_duplicates import straddling_pairs
 from tipmi_cli.errors import UserError
 from tipmi_cli.sources import masks
 from tipmi_cli.sources.backgrounds import find_backgrounds, store_backgrounds
-from tipmi_cli.sources.images import NO_SCALE, image_picture, image_reader, images_in, looks_like_mask, read_image
+from tipmi_cli.sources.images import NO_SCALE, image_picture, image_reader, images_in, read_image
+from tipmi_cli.sources.masks import looks_like_mask
 from tipmi_cli.sources.pictures import PictureColumn, Pictures
 from tipmi_cli.sources.problems import Problems
 

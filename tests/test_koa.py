@@ -8,8 +8,8 @@ from oai_files import BILATERAL, WIDTH_NAMES, Participant, cohort, dicom, film, 
 from tipmi_cli.data.dataset import open_dataset
 from tipmi_cli.data.prepare import prepare
 from tipmi_cli.sources.dicom import MissingDecoder
-from tipmi_cli.sources.koa import koa_source
 from tipmi_cli.sources.koa.series import FilmFile
+from tipmi_cli.sources.koa.source import koa_source
 
 SIZE = 70
 

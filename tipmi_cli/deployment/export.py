@@ -121,6 +121,7 @@ def _metadata(run: Run, interface: Interface) -> dict[str, str]:
     entries = {
         "labels": run.classes,
         "threshold": run.threshold,
+        "offsets": run.offsets,
         "preprocessing": {"kind": described["kind"], "input": interface.description}
         | described["preprocessing"]
         | interface.preprocessing,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tipmi_cli.artifacts.manifest import open_artifact
 from tipmi_cli.data.values import Images, Numbers, Texts, Values
 from tipmi_cli.deployment.inputs import Inputs, decoder, from_paths, from_table
 from tipmi_cli.errors import Failure, UserError, some
@@ -31,7 +32,7 @@ MAX_DECODERS = 16
 
 def open_run(path: Path) -> runs.Run:
     """A stale run still works, since it needs nothing but its folder; its user should know all the same."""
-    run = runs.load_run(path)
+    run = runs.Run(path, open_artifact(path, "run"))
     home = Entry(path.name, path, run.manifest).home
     if home and (reason := runs.why_stale(run.manifest, home)):
         say(f"Warning: the run {path} is stale: {reason}. Using it as it was trained.")
@@ -130,7 +131,9 @@ class Predictor:
             names = some(inputs.names[at][:60] for at in found["at"][broken])
             raise Failure(f"The scores of {names} are not finite. Check their values, or try --precision fp32.")
         result = pd.DataFrame(probabilities, scored, [f"p_{name}" for name in self.classes])
-        result.insert(0, "prediction", np.array(self.classes)[runs.decide(probabilities, self.threshold)])
+        result.insert(
+            0, "prediction", np.array(self.classes)[runs.decide(probabilities, self.threshold, self.run.offsets)]
+        )
         result = result.reindex(found.index)
         result.insert(0, "input", [inputs.names[at] for at in found["at"]])
         if ids is not None:

@@ -14,7 +14,7 @@ from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.errors import UserError
 from tipmi_cli.methods.method import SEEN_FILE
 from tipmi_cli.methods.runs import why_stale
-from tipmi_cli.sources.labels import _key as value_key
+from tipmi_cli.sources.cells import value_key
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class Scorer:
             probabilities = stored["probabilities"][:, kept].reshape(-1, len(self.dataset.classes))
             teacher = stored["teacher"][kept] if "teacher" in stored else None
             teacher_auroc = float(stored.get("teacher_auroc", np.nan))
-        predicted = decide(probabilities, entry.manifest.details["threshold"])
+        predicted = decide(probabilities, entry.manifest.details["threshold"], entry.manifest.details.get("offsets"))
         return ScoredRun(entry.name, entry.manifest, probabilities, predicted, teacher, teacher_auroc)
 
     def save(self, entry: Entry) -> Path:

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from tipmi_cli.artifacts.atomic import replacing
+from tipmi_cli.artifacts.contents import is_whole
 from tipmi_cli.artifacts.fingerprints import bytes_digest, file_digest
+from tipmi_cli.artifacts.outputs import refuse_to_overwrite
 from tipmi_cli.artifacts.workspace import Workspace
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.errors import UserError, some
@@ -44,11 +46,18 @@ def assemble(workspace: Workspace, name: str, dataset: Dataset) -> SoftLabels:
     table.attrs = {"view": teacher.view, "inputs": teacher.manifest.inputs, "cross_fitted": cross_fitted}
     content = table.to_parquet(index=False)
     if not path.is_file() or path.read_bytes() != content:
+        refuse_to_overwrite(path, _was_assembled, "pass another --name")
         with replacing(path) as draft:
             draft.write_bytes(content)
     logits = _by_position(table["id"], table[logit_columns(dataset.classes)].to_numpy(), dataset)
     origin = {"teacher": name, "teacher_fingerprint": teacher.fingerprint}
     return SoftLabels(logits, cross_fitted, origin)
+
+
+def _was_assembled(path: Path) -> bool:
+    if is_whole(path):
+        return "cross_fitted" in pd.read_parquet(path, columns=[]).attrs
+    return path.read_bytes().startswith(b"PAR1")
 
 
 def read_soft_labels(path: Path, dataset: Dataset) -> SoftLabels:

@@ -18,7 +18,7 @@ from tipmi_cli.sources.labels import code_labels, given_splits, held_out_splits
 from tipmi_cli.sources.numbers import describe_numbers, read_numbers
 from tipmi_cli.sources.paths import locate
 from tipmi_cli.sources.patients import check_patients
-from tipmi_cli.sources.pictures import PictureColumn, Pictures
+from tipmi_cli.sources.pictures import MaskOrientation, PictureColumn, Pictures
 from tipmi_cli.sources.problems import Problems
 from tipmi_cli.sources.tables import find_column, find_columns, read_table
 
@@ -61,6 +61,7 @@ def custom_source(
     input_kind: Kind | None = None,
     mediator_kind: Kind | None = None,
     mask_values: Sequence[int] | None = None,
+    mask_orientation: MaskOrientation | None = None,
     backgrounds: Path | None = None,
     size: int | None = None,
     reading: Reading | None = None,
@@ -77,6 +78,8 @@ def custom_source(
         kinds["mediator"] = decide_kind(table, columns.mediator, path.parent, "mediator", given, reading)
     _check_options(kinds, mediator_kind, mask_values, backgrounds, size)
     _check_reading(reading, columns, kinds)
+    if mask_orientation and (kinds["input"], kinds.get("mediator")) != ("image", "mask"):
+        raise UserError("--mask-orientation needs images as --input and masks as --mediator.")
 
     problems = Problems(path)
     report_totals(table, [*columns.input, *columns.mediator, columns.label], problems)
@@ -97,7 +100,7 @@ def custom_source(
     examples = Examples(
         rows, classes, modalities["input"], modalities.get("mediator"), observed, _spare(table, columns, reading)
     )
-    pictures = Pictures(picture_columns, table.index.tolist(), size, mask_values)
+    pictures = Pictures(picture_columns, table.index.tolist(), size, mask_values, mask_orientation)
     _announce(examples, columns)
     found = find_backgrounds(backgrounds) if backgrounds else []
 
@@ -131,6 +134,7 @@ def custom_source(
         "classes": examples.classes,
         "held_out": held_out,
         "mask_values": sorted(set(mask_values)) if mask_values else None,
+        **({"mask_orientation": mask_orientation} if mask_orientation else {}),
         "size": pictures.size if pictures.columns else None,
         "backgrounds": np.bincount([value for _, value in found]).tolist() if found else None,
     }

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 
 from tipmi_cli.errors import UserError
-from tipmi_cli.sources.deep_images import PERCENTILES as PERCENTILES
 from tipmi_cli.sources.dicom_shades import as_shown, stretched
 
 if TYPE_CHECKING:

@@ -22,7 +22,6 @@ from tipmi_cli.sources.image_files import (
     square,
     turn_upright,
 )
-from tipmi_cli.sources.masks import looks_like_mask as looks_like_mask
 
 SUFFIXES: tuple[str, ...] = (
     ".jpg",

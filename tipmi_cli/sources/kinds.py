@@ -10,7 +10,8 @@ import pandas as pd
 from tipmi_cli.data.examples import Kind
 from tipmi_cli.errors import UserError, some
 from tipmi_cli.sources.cells import Reading, blanked, is_gap, words
-from tipmi_cli.sources.images import SUFFIXES, looks_like_mask
+from tipmi_cli.sources.images import SUFFIXES
+from tipmi_cli.sources.masks import looks_like_mask
 from tipmi_cli.sources.numbers import MAX_CATEGORIES, measured, refuse_compounds
 from tipmi_cli.sources.paths import locate
 from tipmi_cli.sources.problems import attempt

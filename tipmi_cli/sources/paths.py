@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from tipmi_cli.progress import track
+
 
 def locate(cells: Iterable[str], folder: Path) -> list[Path]:
     """The files that cells name. Backslashes and letter case are forgiven, as Windows forgives them."""
@@ -28,4 +30,4 @@ def locate(cells: Iterable[str], folder: Path) -> list[Path]:
             path /= spellings[0]
         return path
 
-    return [find(cell) for cell in cells]
+    return [find(cell) for cell in track(cells, "Finding files")]

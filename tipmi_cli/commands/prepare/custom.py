@@ -11,10 +11,12 @@ from tipmi_cli.errors import UserError
 
 if TYPE_CHECKING:
     from tipmi_cli.data.examples import Kind
+    from tipmi_cli.sources.pictures import MaskOrientation
 
 InputKind = StrEnum("InputKind", ["image", "text", "numbers"])
 MediatorKind = StrEnum("MediatorKind", ["image", "mask", "text", "numbers"])
 Decimal = StrEnum("Decimal", ["point", "comma"])
+DrawnOn = StrEnum("DrawnOn", ["upright", "stored"])
 COLUMNS = "COL[,COL...]"
 
 
@@ -48,6 +50,9 @@ def command(
     encoding: Encoding = "utf-8",
     mask_values: Annotated[
         str | None, Option(metavar="N[,N...]", help="The values of a label map that count as the object.")
+    ] = None,
+    mask_orientation: Annotated[
+        DrawnOn | None, Option(case_sensitive=False, help="What masks were drawn on, where EXIF turns a photo.")
     ] = None,
     backgrounds: Annotated[
         Path | None, Option(metavar="DIR", help="Two subfolders of scenery, for --shortcuts background.")
@@ -92,6 +97,7 @@ def command(
         input_kind=cast("Kind | None", input_kind and input_kind.value),
         mediator_kind=cast("Kind | None", mediator_kind and mediator_kind.value),
         mask_values=[int(value) for value in values] or None,
+        mask_orientation=cast("MaskOrientation | None", mask_orientation and mask_orientation.value),
         backgrounds=backgrounds,
         size=flags.size,
         reading=reading,

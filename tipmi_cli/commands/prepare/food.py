@@ -68,7 +68,7 @@ def command(
             raise UserError("--task helpful has no mediator. Leave out --summarizer and --summaries.")
         helpful, flags = _take_correlation(flags)
 
-    from tipmi_cli.sources.food import food_source
+    from tipmi_cli.sources.food.source import food_source
 
     writer = None
     if summarizer:

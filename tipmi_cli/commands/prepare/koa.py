@@ -22,6 +22,6 @@ def command(
     ] = None,
 ) -> None:
     """Knee X-rays from the Osteoarthritis Initiative, with joint space widths as the mediator."""
-    from tipmi_cli.sources.koa import koa_source
+    from tipmi_cli.sources.koa.source import koa_source
 
     flags.prepare(koa_source(oai_dir, tables_dir, visit, flags.size), mediator_leak)

@@ -24,6 +24,6 @@ def command(
     ] = None,
 ) -> None:
     """Waterbirds and landbirds on backgrounds, with each bird's mask as the mediator."""
-    from tipmi_cli.sources.waterbirds import waterbirds_source
+    from tipmi_cli.sources.waterbirds.source import waterbirds_source
 
     flags.prepare(waterbirds_source(cub_dir, waterbirds_dir, backgrounds, flags.size, flags.shortcut_names()))

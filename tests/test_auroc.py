@@ -122,3 +122,8 @@ def test_the_auroc_searches_each_classs_scores_a_few_times(monkeypatch):
     monkeypatch.setattr(np, "searchsorted", lambda *given: searches.append(1) or search(*given))
     found = shifted_aurocs(probabilities, labels, 0 * labels, np.ones((1, classes, 1)), np.ones((600, 1)))
     assert found.item() == pytest.approx(expected) and len(searches) <= 4 * classes
+
+
+def test_calibration_beyond_two_classes_is_of_the_likeliest():
+    probabilities = np.array([[0.75, 0.15, 0.1]] * 4)
+    assert calibration_error(probabilities, np.array([0, 0, 1, 2]), np.ones(4)) == pytest.approx(0.25)

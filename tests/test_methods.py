@@ -10,10 +10,12 @@ from toy import prepare_toy, site
 from tipmi_cli.data.values import Images, Texts
 from tipmi_cli.methods.baselines.registry import BASELINES
 from tipmi_cli.methods.runs import Model, load_run
+from tipmi_cli.metrics.ranking import macro_auroc
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.bottlenecks import Writer, WriterBody
 from tipmi_cli.models.factory import load_network, new_body, new_unet
 from tipmi_cli.training.compute import choose_compute
+from tipmi_cli.training.trainer import Trainer
 
 METHODS = {
     "tipmi": ["distill"],
@@ -22,6 +24,7 @@ METHODS = {
     "mbm-cf": ["mbm", "--folds", 2],
 } | {name: ["baseline", name] for name in BASELINES}
 KNOWING = ("gdro", "irm", "scpm", "dfr")
+SWITCHED_OFF = {"gdro": "--eta=0", "irm": "--alpha=0", "scpm": "--alpha=0", "mcpm": "--alpha=0", "jtt": "--upweight=1"}
 
 
 @pytest.fixture
@@ -43,9 +46,10 @@ def test_every_method_learns_on_the_papers_pairings(tipmi, work, text_models, ki
     prepare_toy(work, *kinds, ["a-to" if kinds[0] == "text" else "squares"], [0.7], rows=240)
     tipmi("teach", "--folds", 2, "--epochs", 15, *reading(kinds[1], text_models))
     writer = ["--mediator-model", text_models["t5"], "--mediator-lr", 0.01, "--mediator-epochs", 25]
+    common = ["--epochs", 6, "--batch-size", 16, *reading(kinds[0], text_models)]
     for name, command in METHODS.items():
         own = writer if kinds[0] == "text" and "mbm" in name else []
-        tipmi(*command, "--epochs", 6, "--batch-size", 16, *reading(kinds[0], text_models), *own)
+        tipmi(*command, *common, *own)
     tipmi("evaluate", "--resamples", 10)
     summary = pd.read_csv(work / "evaluation/summary.csv").set_index("run")
     assert sorted(summary["method"]) == sorted(METHODS)
@@ -53,6 +57,13 @@ def test_every_method_learns_on_the_papers_pairings(tipmi, work, text_models, ki
     measure = {"mask": "Dice", "numbers": "MSE", "text": "ROUGE-1"}[kinds[1]]
     quality = load_run(work / "runs/mbm").manifest.details["mediator_quality"]
     assert quality["measure"] == measure and (quality["value"] < 0.7 if measure == "MSE" else quality["value"] > 0.3)
+    for name, option in SWITCHED_OFF.items():
+        tipmi(*METHODS[name], *common, option, "--name", f"{name}-off")
+        # The last epoch's validation figure depends on the weights alone, whichever epoch is kept.
+        last = [
+            pd.read_csv(work / "runs" / run / "history.csv")["val_objective"].iloc[-1] for run in (name, f"{name}-off")
+        ]
+        assert last[0] != last[1], name
 
 
 @pytest.mark.parametrize("mediator_kind", ["image", "mask", "text", "numbers"])
@@ -61,11 +72,24 @@ def test_any_pairing_works_with_three_classes(tipmi, work, text_models, monkeypa
     monkeypatch.setattr("tipmi_cli.training.settings.BERT_TINY", str(text_models["bert"]))
     monkeypatch.setattr("tipmi_cli.methods.mbm.train.T5_SMALL", str(text_models["t5"]))
     dataset = prepare_toy(work, input_kind, mediator_kind, classes=3, lacking=12)
-    tipmi("teach", "--folds", 2, "--epochs", 1)
+    rows, fit = dataset.select("train"), Trainer.fit
+
+    def fit_and_see_it_move(trainer, network, *others, **named):
+        before = [weights.detach().clone() for weights in network.parameters()]
+        fit(trainer, network, *others, **named)
+        assert not all(map(torch.equal, network.parameters(), before))
+        return network
+
+    monkeypatch.setattr(Trainer, "fit", fit_and_see_it_move)
+    # The tiny random text models learn too slowly to wait for.
+    learns = "text" not in (input_kind, mediator_kind)
+    schedule = ["--epochs", 5, "--batch-size", 8] if learns else ["--epochs", 1]
+    tipmi("teach", "--folds", 2, *schedule)
     for name in ("tipmi", "tipmi-plus", "mbm", "mcpm"):
-        tipmi(*METHODS[name], "--epochs", 1)
-        probabilities = load_run(work / "runs" / name).probabilities(dataset.inputs(np.arange(9)), choose_compute())
-        assert probabilities.shape == (9, 3) and probabilities.sum(1) == pytest.approx(1)
+        tipmi(*METHODS[name], *schedule)
+        probabilities = load_run(work / "runs" / name).probabilities(dataset.inputs(rows), choose_compute())
+        assert probabilities.shape == (len(rows), 3) and probabilities.sum(1) == pytest.approx(1)
+        assert not learns or macro_auroc(probabilities, dataset.rows["label"].to_numpy()[rows]) > 0.8, name
 
 
 def test_no_method_can_read_a_shortcut_it_was_not_given(tipmi, work):

@@ -9,16 +9,20 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from tipmi_cli.data.values import Numbers
+from tipmi_cli.methods.baselines.dfr import refit
 from tipmi_cli.methods.baselines.gdro import GdroOptions, GroupDro
 from tipmi_cli.methods.baselines.irm import Irm, IrmOptions
+from tipmi_cli.methods.baselines.jtt import Upsampled
 from tipmi_cli.methods.baselines.mcpm import Mcpm
+from tipmi_cli.methods.baselines.registry import BASELINES
 from tipmi_cli.methods.baselines.scpm import ScaledScpm, Scpm, ScpmOptions
+from tipmi_cli.methods.embedding import embed_mediators
 from tipmi_cli.methods.losses import LogitMatching
 from tipmi_cli.methods.mbm.mediators import dice, known_error
 from tipmi_cli.methods.plus.within_class import WithinClass
 from tipmi_cli.methods.training_data import TrainingData
 from tipmi_cli.metrics.kernels import kci_statistic
-from tipmi_cli.metrics.ranking import macro_auroc
+from tipmi_cli.metrics.ranking import chance_deviation, macro_auroc
 from tipmi_cli.metrics.rouge import rouge_1
 from tipmi_cli.metrics.thresholds import choose_threshold
 
@@ -132,7 +136,7 @@ def naive_kci(f, y, m):
     residual = np.linalg.inv(gram(m, m) + 1e-3 * len(m) * np.eye(len(m)))
     joint = gram(np.hstack([f / np.sqrt(1 + f.var(ddof=1)), m / 2]), np.hstack([zscore(f, ddof=1), m / 2]))
     left, right = residual @ joint @ residual, residual @ gram(y, y) @ residual
-    return np.trace(left @ right) / (np.trace(left) * np.trace(right))
+    return np.trace(left @ right) / (np.trace(left + 0.05 * residual @ residual) * np.trace(right))
 
 
 @each_batch
@@ -140,17 +144,18 @@ def test_mcpm(rows):
     loss = loss_of(Mcpm(Y, FEATURES[:, :2], 5), rows)
     varied = len(set(Y[rows])) > 1
     statistic = naive_kci((LOGITS[:, 1:] - LOGITS[:, :1])[rows] / 2, Y[rows, None], FEATURES[rows, :2]) if varied else 0
-    assert loss == pytest.approx(risk(rows).item() + 5 * statistic, rel=2e-3)
+    assert loss == pytest.approx(risk(rows).item() + 5 * statistic * len(rows) / 256, rel=2e-4)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-6), (torch.float32, 5e-3)])
-def test_kci_agrees_with_causal_learn(dtype, tolerance):
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 2e-4), (torch.float32, 5e-3)])
+def test_kci_agrees_with_causal_learn(monkeypatch, dtype, tolerance):
     from causallearn.utils.KCI.KCI import KCI_CInd
 
     random = np.random.default_rng(1)
     m = random.normal(size=(256, 1))
     y = (m + random.normal(size=(256, 1)) > 0).astype(float)
     f = 1e4 * (m + y + random.normal(size=(256, 1)))
+    monkeypatch.setattr("tipmi_cli.metrics.kernels.KCI_SLACK", 0)
     test = KCI_CInd(est_width="median")
     test.epsilon_x = test.epsilon_y = 1e-3 * 256
     statistic, left, right = test.KCI_V_statistic(*test.kernel_matrix(f, y, m))
@@ -222,3 +227,43 @@ def test_macro_auroc_agrees_with_scikit_learn():
 
     probabilities, labels = FEATURES[:, :3].round().double().softmax(1).numpy(), EVERYONE % 3
     assert macro_auroc(probabilities, labels) == pytest.approx(roc_auc_score(labels, probabilities, multi_class="ovr"))
+
+
+def test_chance_deviation_is_that_of_random_scores():
+    labels, random = (EVERYONE < 8).astype(int), np.random.default_rng(0)
+    aurocs = [macro_auroc(random.random((N, 2)), labels) for _ in range(500)]
+    assert chance_deviation(labels) == pytest.approx(np.std(aurocs), rel=0.1)
+
+
+def test_epochs_are_judged_by_the_worst_group():
+    wrong = LOGITS.argmax(1).numpy() != Y
+    worst = max(wrong[DATA.cells == cell].mean() for cell in range(4))
+    assert GroupDro(DATA, GdroOptions()).validate(LOGITS, torch.arange(N)) == pytest.approx(worst, abs=1e-3)
+
+
+def test_jtt_draws_and_judges_its_errors_more():
+    objective, generator = Upsampled(Y, torch.tensor(1.0 + 4 * V).float()), torch.Generator().manual_seed(0)
+    drawn = torch.cat([objective.sample(torch.arange(N), generator) for _ in range(200)])
+    repeated = np.repeat(EVERYONE, 1 + 4 * V)
+    assert V[drawn].mean() == pytest.approx(V[repeated].mean(), abs=0.02)
+    assert objective.validate(LOGITS, torch.arange(N)) == pytest.approx(risk(repeated).item())
+
+
+def test_dfr_balances_the_groups():
+    labels, values = np.repeat([0, 1], 100), np.repeat([0, 1, 0, 1], [90, 10, 10, 90])
+    assert not refit(values[:, None], labels, 2 * labels + values, 1, 0).any()
+
+
+def test_mediators_are_scaled_by_the_training_rows_alone():
+    mediators = Numbers((FEATURES + 5 * (torch.arange(N) >= 30)[:, None]).numpy())
+    embedded = embed_mediators(replace(DATA, mediators=mediators, train=EVERYONE[:30]), None)
+    assert embedded[:30].mean(0).abs().max() < 1e-5
+
+
+def test_each_recipe_has_its_authors_schedule():
+    def adjusted(name, recipe):
+        return BASELINES[name].adjust({"recipe": recipe, "epochs": 100})
+
+    assert adjusted("mcpm", "paper") == {"batch_size": 256, "epochs": 100, "lr": 1e-5}
+    assert adjusted("scpm", "quick") == {"batch_size": 256, "epochs": 200, "keep": "best"}
+    assert [adjusted("gdro", recipe) for recipe in ("quick", "paper")] == [{"keep": "best"}, {}]

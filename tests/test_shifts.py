@@ -181,3 +181,22 @@ def test_the_brier_score_of_each_class_counts_by_its_share():
     cells = errors.groupby([units.labels, units.table["v1"] == units.labels]).mean()
     reversed_risk = sum((units.labels == y).mean() * (0.1 * cells[y, True] + 0.9 * cells[y, False]) for y in (0, 1))
     assert measures.risk_gap(probabilities, units, shifts) == pytest.approx(reversed_risk - errors.mean())
+
+
+def test_a_panel_varies_one_shortcut_with_the_other_at_a_half():
+    units, shifts, probabilities = scored(SQUARES, BOX)
+    grid = measures.bootstrap_aurocs(probabilities, units, shifts, 0).grid
+    first, second = slices(grid.assign(run="l2"), "run", shifts.trained_at)
+    assert first.curves["auroc"].tolist() == grid.query("p_v2 == 0.5")["auroc"].tolist()
+    assert (first.marks, second.marks) == ({"training": 0.95}, {"training": 0.8})
+
+
+def test_tables_by_value_and_of_confusion_weigh_paintings_as_in_training():
+    units, _, probabilities = scored(SQUARES)
+    run = SimpleNamespace(probabilities=probabilities, predicted=probabilities.argmax(1))
+    weights, odd = np.where(units.table["v1"] == units.labels, 0.95, 0.05), units.table["id"].to_numpy() % 2 == 1
+    by = measures.figures_by(run, units, {"odd": odd}).iloc[1]
+    assert by["examples"] == 300
+    assert by["accuracy"] == pytest.approx(np.average((run.predicted == units.labels)[odd], weights=weights[odd]))
+    missed = measures.confusion_table(run, units).query("label == 'yes' and prediction == 'no'")["examples"].item()
+    assert missed == pytest.approx(weights[(units.labels == 1) & (run.predicted == 0)].sum())

@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 
 from tipmi_cli.commands.app import run
 from tipmi_cli.commands.study import program
+from tipmi_cli.studies import selection
 from tipmi_cli.studies import study as studies
 
 SOURCE = "sources: {digits: {prepare: {size: 16}}}\ntrain: {epochs: 1, precision: fp32}\nteach: {folds: 2, epochs: 1}\n"
@@ -142,7 +144,8 @@ def write_sites():
         "table.csv", index=False
     )
     Path("sites.yaml").write_text(
-        "sources: {custom: {prepare: {table: table.csv, input: [a, b], mediator: m, label: y, shortcut-column: site}}}\n"
+        "sources:\n  custom:\n"
+        "    prepare: {table: table.csv, input: [a, b], mediator: m, label: y, shortcut-column: site}\n"
         "methods: {mcpm: {alpha: [0, 10], epochs: 10}, gdro: {epochs: 1}}"
     )
 
@@ -165,6 +168,17 @@ def test_selection_balances_the_shortcuts_unless_a_run_lacks_that_figure(tipmi, 
         file.write_text(json.dumps(manifest))
     tipmi("study", "sites.yaml")
     assert chosen() == [["mcpm,alpha=0", "auroc"], ["gdro", "worst_group_accuracy"]]
+
+
+@pytest.mark.parametrize(("measure", "best"), [("MSE", 0.2), ("Dice", 0.8)])
+def test_the_best_mediator_model_is_selected(monkeypatch, measure, best):
+    grid = [Mock(rule="mediator", value=value) for value in (0.5, 0.2, 0.8)]
+    monkeypatch.setattr(
+        selection,
+        "_details",
+        lambda run: {"mediator_quality": {"measure": measure, "value": run.value}, "validation": {"auroc": 0.5}},
+    )
+    assert selection.selected(grid).value == best
 
 
 def test_the_papers_study_keeps_its_rules_and_image_sizes():

@@ -5,6 +5,8 @@ from torch import Tensor
 
 KCI_RIDGE = 1e-3
 """For each row of the batch, as the eigenvalues of a Gram matrix grow with its rows."""
+KCI_SLACK = 0.05
+"""Added to the diagonal of F, which would otherwise vanish for outputs that are small or that M explains."""
 TINY = 1e-12
 
 
@@ -51,7 +53,7 @@ def kci_statistic(outputs: Tensor, labels: Tensor, mediators: Tensor) -> Tensor:
     # Blown up to unit variance, a new network's tiny outputs would have gradients that drown the cross-entropy, and
     # the statistic cannot tell a score from its inverse.
     of_outputs = _centred_gram(torch.cat([_standardised(outputs, slack=1), 0.5 * mediators], dim=1), median)
-    traces = (of_outputs.detach() * twice).sum() * (of_labels * twice).sum()
+    traces = ((of_outputs.detach() + KCI_SLACK * identity) * twice).sum() * (of_labels * twice).sum()
     return (of_outputs * weights).sum() / traces.clamp(min=TINY)
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from tipmi_cli.methods.baselines.groups import large_batches
+from tipmi_cli.methods.baselines.groups import PENALTY_BATCH, large_batches
 from tipmi_cli.methods.baselines.l2 import fit_classifier
 from tipmi_cli.methods.embedding import embed_mediators
 from tipmi_cli.methods.losses import CrossEntropy, centred
@@ -33,7 +33,8 @@ class Mcpm(CrossEntropy):
         # Centred logits and one-hot labels each have a redundant column.
         labels = one_hot(self.labels[rows], outputs.shape[1]).float()
         statistic = kci_statistic(centred(outputs)[:, 1:], labels[:, 1:], self.mediators[rows])
-        return super().loss(outputs, rows) + self.alpha * statistic
+        # The statistic is about 1 / B by chance, so at full weight a small batch's noise would drown the labels.
+        return super().loss(outputs, rows) + self.alpha * min(1, len(rows) / PENALTY_BATCH) * statistic
 
     def validate(self, outputs: Tensor, rows: Tensor) -> Tensor:
         """Without the penalty, which is cubic in the rows and needs mediators."""

@@ -228,7 +228,8 @@ def test_predict_reads_numbers_as_training_did(tipmi, table, tmp_path):
     tipmi("baseline", "l2", "--epochs", 1)
     run = load_run("tipmi-work/runs/l2")
     Path("new.csv").write_text("name,width\nRen\u00e9,1.250\nTotal,1.250\n", "utf-16")
-    found = run.predict_table("new.csv", id="name", skip_bad=True, encoding="utf-16")
+    tipmi("predict", "l2", "--table", "new.csv", "--id", "name", "--skip-bad", "--encoding", "utf-16", "--out", "p.csv")
+    found = pd.read_csv("p.csv")
     expected = [run.predict(pd.DataFrame({"width": [width]}))["p_Mass"][0] for width in (1250, 1125, 1.125)]
-    assert found["p_Mass"][0] == expected[0] and expected[1] != expected[2]
+    assert found["p_Mass"][0] == pytest.approx(expected[0], abs=1e-5) and expected[1] != expected[2]
     assert found["id"][0] == "Ren\u00e9" and "sums up the others" in found["problem"][1]

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tipmi_cli.artifacts.workspace import Workspace
-from tipmi_cli.commands.columns import column_names
+from tipmi_cli.commands.columns import Encoding, column_names
 from tipmi_cli.commands.options import DEFAULT_WORK, Device, Precision, Work
 from tipmi_cli.errors import UserError
 
@@ -21,6 +21,7 @@ def command(
     ] = None,
     id: Annotated[str | None, Option(metavar="COL", help="Copy this column of the table to the output.")] = None,
     skip_bad: Annotated[bool, Option("--skip-bad", help="Mark unreadable inputs instead of stopping.")] = False,
+    encoding: Encoding = "utf-8",
     device: Device = "auto",
     precision: Precision = "auto",
     work: Work = DEFAULT_WORK,
@@ -30,6 +31,8 @@ def command(
         raise UserError("Give the inputs either as files and folders, or as --table FILE --input COL.")
     if table is None and (input or id is not None):
         raise UserError("--input and --id name columns of a table. Pass --table FILE, or leave them out.")
+    if table is None and encoding != "utf-8":
+        raise UserError("--encoding is that of a table. Pass --table FILE, or leave it out.")
     if out.suffix.lower() != ".csv":
         raise UserError(f"--out takes the name of a .csv file, not {out}.")
     if table and table.exists() and out.exists() and out.samefile(table):
@@ -38,4 +41,4 @@ def command(
 
     from tipmi_cli.deployment.predict import predict
 
-    predict(path, out, inputs or (), table, columns, id, skip_bad, device, precision)
+    predict(path, out, inputs or (), table, columns, id, skip_bad, device, precision, encoding)

@@ -23,6 +23,7 @@ def predict(
     skip_bad: bool,
     device: str,
     precision: str,
+    encoding: str,
 ) -> None:
     refuse_to_overwrite(out, _holds_predictions, "pass another --out")
     predictor = load_run(run, device, precision)
@@ -30,7 +31,7 @@ def predict(
     if table is None:
         result = predictor.predict(paths, skip_bad=skip_bad)
     else:
-        result = predictor.predict_table(table, columns, id=id, skip_bad=skip_bad)
+        result = predictor.predict_table(table, columns, id=id, skip_bad=skip_bad, encoding=encoding)
     write_csv(result, out)
     counts = result["prediction"].value_counts()
     by_class = some((f"{name}: {count:,}" for name, count in counts.items()), 10)

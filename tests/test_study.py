@@ -199,3 +199,13 @@ def test_a_missing_model_fails_before_any_stage(tipmi, tmp_path, in_process):
     (tmp_path / "big.yaml").write_text("sources: [digits]\nmethods: {l2: {model: nobody/absent}}")
     assert "tipmi fetch nobody/absent" in tipmi("study", "big.yaml", status=2).err
     assert "nobody/absent" in tipmi("fetch", "big.yaml", status=2).err and not in_process
+
+
+def test_only_adds_to_the_report(tipmi, tmp_path, in_process):
+    settings = "settings: {a: {shortcuts: squares}, b: {shortcuts: background}}\n"
+    (tmp_path / "parts.yaml").write_text(SOURCE + settings + "methods: [l2, gdro, tipmi]")
+    for only, reported in (("a,l2", "a l2"), ("a,gdro", "a l2 a gdro"), ("b,l2", "a l2 a gdro b l2")):
+        tipmi("study", "parts.yaml", "--only", only)
+        summary = pd.read_csv("tipmi-work/studies/parts/summary.csv")
+        assert " ".join(summary["setting"] + " " + summary["method"]) == reported
+    assert not list(tmp_path.rglob("teachers"))

@@ -1,6 +1,5 @@
 """The paper's figure: AUROC against the shortcut's correlation with the label at test time."""
 
-import io
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
@@ -10,7 +9,6 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from tipmi_cli.artifacts.atomic import replacing
 from tipmi_cli.evaluation.shifts import Ties
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart; markers and dashes carry on past its end.
@@ -55,21 +53,15 @@ def _marks(ties: dict[str, float]) -> dict[str, float]:
 
 
 def write_figure(panels: list[Panel], stem: Path) -> bytes | None:
-    """Write STEM.png and STEM.pdf and return the PNG; with no panels, remove them."""
-    files = {kind: stem.with_name(f"{stem.name}.{kind}") for kind in ("pdf", "png")}
+    """Write STEM.png and STEM.pdf and return the PNG, if there are panels."""
     if not panels:
-        for file in files.values():
-            file.unlink(missing_ok=True)
         return None
     # A user's label such as $x$ is text, not mathematics.
     with matplotlib.rc_context({"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9}):
         figure = _draw(panels)
-        for kind, file in files.items():
-            content = io.BytesIO()
-            figure.savefig(content, format=kind, dpi=150)
-            with replacing(file) as draft:
-                draft.write_bytes(content.getvalue())
-    return content.getvalue()
+        for suffix in (".pdf", ".png"):
+            figure.savefig(stem.with_suffix(suffix), dpi=150)
+    return stem.with_suffix(".png").read_bytes()
 
 
 def _draw(panels: list[Panel]) -> Figure:

@@ -1,7 +1,7 @@
 """From a study to its stages: a workspace for each source, setting and seed, sharing what they have in common."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import product
@@ -56,16 +56,19 @@ class Trial:
     runs: dict[str, list[Stage]] = field(default_factory=dict)
     """Each method's grid."""
     evaluation: list[Stage] = field(default_factory=list)
+    wanted: Collection[str] = ()
+    """The methods to run now. What the others have finished is evaluated and reported all the same."""
 
     @property
     def stages(self) -> list[Stage]:
-        runs = sorted((run for grid in self.runs.values() for run in grid), key=lambda run: bool(run.after))
-        return [self.prepare, *self.teaching, *runs, *self.evaluation]
+        runs = sorted((run for method in self.wanted for run in self.runs[method]), key=lambda run: bool(run.after))
+        needed = {stage for run in runs for need in run.needs for stage in (need, *need.needs)}
+        return [self.prepare, *filter(needed.__contains__, self.teaching), *runs, *self.evaluation] if runs else []
 
 
-def plan(study: Study, file: Path, work: Path, program: CommandLine) -> list[Trial]:
+def plan(study: Study, part: Study, file: Path, work: Path, program: CommandLine) -> list[Trial]:
     """Every command line is parsed here, so that a mistake shows before any work is done."""
-    experiments = {name: own for name, own in study.experiments().items() if own.settings and own.methods}
+    experiments = {name: own for name, own in part.experiments().items() if own.settings and own.methods}
     if not experiments:
         raise UserError(f"{file} leaves nothing to run. Give it `methods:`, and check `only:` and --only.")
     count = len(study.seeds) * sum(
@@ -79,8 +82,9 @@ def plan(study: Study, file: Path, work: Path, program: CommandLine) -> list[Tri
         )
     return [
         trial
-        for name, source in experiments.items()
-        for trial in _Planner(name, source, file, work, program).trials(study.seeds)
+        for name, source in study.experiments().items()
+        if source.methods
+        for trial in _Planner(name, source, file, work, program).trials(study.seeds, experiments.get(name, Source()))
     ]
 
 
@@ -93,7 +97,7 @@ class _Planner:
     program: CommandLine
     first_teachers: dict[str, Stage] = field(default_factory=dict)
 
-    def trials(self, seeds: list[int]) -> Iterator[Trial]:
+    def trials(self, seeds: list[int], part: Source) -> Iterator[Trial]:
         candidates = [found for method in self.source.methods for found in self._candidates(method)]
         teachers = {_teacher(found.kind) for found in candidates if found.arguments[0] == "distill"}
         decoders: dict[str, Stage] = {}
@@ -104,9 +108,9 @@ class _Planner:
             arguments = self._checked(f"setting {setting}", ["prepare", str(self.source.source)], options, shared)
             prepare = Stage(workspace, "prepare", arguments, workspace.dataset)
             # The first workspace at each image size decodes the source, and the others link to it.
-            if (first := decoders.setdefault(str(options.get("size")), prepare)) is not prepare:
+            trial = Trial(self.name, setting, seed, prepare, wanted=part.methods if setting in part.settings else ())
+            if trial.wanted and (first := decoders.setdefault(str(options.get("size")), prepare)) is not prepare:
                 prepare.after = [first]
-            trial = Trial(self.name, setting, seed, prepare)
             taught = {name: self._teach(trial, name, options) for name in sorted(teachers)}
             self._add_runs(trial, candidates, taught)
             yield trial
@@ -132,7 +136,8 @@ class _Planner:
             raise UserError(f"{self.file}: teach takes from 2 to 100 folds, not {count}.")
         folds = [workspace.teacher(name) / f"fold-{fold}" for fold in range(count)]
         stage = Stage(workspace, f"teach-{name}", arguments, workspace.soft_labels(name), [prepare], others=folds)
-        first = self.first_teachers.setdefault(fingerprint(name, trial.seed, _seen_by_teachers(prepared)), stage)
+        key = fingerprint(name, trial.seed, _seen_by_teachers(prepared))
+        first = self.first_teachers.setdefault(key, stage) if trial.wanted else stage
         if first is not stage:
             stage.after = [first]
         elif count > 1:
@@ -159,8 +164,9 @@ class _Planner:
             heir.after.append(parent)
         runs = [run for grid in trial.runs.values() for run in grid]
         scoring = {key: given for key, given in self.source.train.items() if key in COMPUTE and isinstance(given, str)}
-        for run in runs:
-            run.scoring = scoring
+        for method, grid in trial.runs.items():
+            for run in grid:
+                run.scoring, run.wanted = scoring, method in trial.wanted
         arguments = self._checked("train", ["evaluate"], scoring, [])
         trial.evaluation = [Stage(workspace, "evaluate", arguments, workspace.evaluation / "summary.csv", after=runs)]
 

@@ -1,6 +1,7 @@
 """The study file: sources, shortcut settings, methods with their grids, and seeds."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -132,8 +133,8 @@ class Study(Experiment):
         }
 
 
-def read_study(path: Path, only: list[str] | None = None) -> Study:
-    """`only` narrows the study to these sources, settings or methods."""
+def read_study(path: Path, only: Sequence[str] = ()) -> tuple[Study, Study]:
+    """The file's study, and its part with only these sources, settings or methods."""
     content = read_yaml(path)
     if (base := content.pop("extends", None)) is not None:
         # Paths in both files are then relative to one folder.
@@ -152,10 +153,11 @@ def read_study(path: Path, only: list[str] | None = None) -> Study:
             raise UserError(f"{path}: only.{kind} names {unknown[0]}, but the {kind} are {', '.join(known[kind])}.")
     offered = {kind: chosen[kind] or known[kind] for kind in known}
     everything = [name for names in offered.values() for name in names]
-    if unknown := [name for name in only or [] if name not in everything]:
+    if unknown := [name for name in only if name not in everything]:
         raise UserError(f"--only {unknown[0]}: {path} has {', '.join(everything)}.")
-    narrowed = {kind: [name for name in only or [] if name in offered[kind]] or chosen[kind] for kind in known}
-    return study.model_copy(update={"only": Only(**narrowed), "title": study.title or path.stem})
+    narrowed = {kind: [name for name in only if name in offered[kind]] or chosen[kind] for kind in known}
+    study = study.model_copy(update={"title": study.title or path.stem})
+    return study, study.model_copy(update={"only": Only(**narrowed)})
 
 
 def _merged(shared: dict, own: dict, only: list[str], default: dict) -> dict:

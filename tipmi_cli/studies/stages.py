@@ -32,6 +32,8 @@ class Stage:
     """The `device` and `precision` with which `evaluate` scores a run, if the study gives them."""
     heirs: list[Stage] = field(default_factory=list, repr=False)
     """Runs that may start from this one's weights."""
+    wanted: bool = True
+    """False for a run that --only leaves out."""
 
     @property
     def kind(self) -> str:
@@ -52,7 +54,7 @@ class Stage:
     def command(self, force: bool = False, planned: bool = False) -> list[str]:
         """`evaluate` takes the runs that finished, so that one failed run does not cost the others their figures."""
         if self.kind == "evaluate":
-            extra = [str(run.output) for run in self.after if planned or run.is_done()]
+            extra = [str(run.output) for run in self.after if (planned and run.wanted) or run.is_done()]
         else:
             extra = ["--force"] * force
         return [*self.arguments, *extra, "--work", str(self.workspace.root)]

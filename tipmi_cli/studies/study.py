@@ -26,11 +26,14 @@ class PlannedStudy:
     program: CommandLine
     study: Study
     trials: list[Trial]
+    """Those with something to run."""
+    reported: list[Trial]
 
     @staticmethod
     def of(file: Path, work: Path, program: CommandLine, only: list[str] | None = None) -> PlannedStudy:
-        study, work = read_study(file, only), work.resolve()
-        return PlannedStudy(file, work, program, study, plan(study, file, work, program))
+        study, part = read_study(file, only or ())
+        trials = plan(study, part, file, work.resolve(), program)
+        return PlannedStudy(file, work.resolve(), program, study, [trial for trial in trials if trial.wanted], trials)
 
     @property
     def stages(self) -> list[Stage]:
@@ -91,10 +94,12 @@ def _report(planned: PlannedStudy, unfinished: list[Stage], samples: bool | None
 
     folder = planned.work / "studies" / planned.file.stem
     gap = "Some stages did not finish, so some means have fewer seeds or were chosen from fewer runs."
-    table = summarise(planned.study, planned.trials, folder, [gap] * bool(unfinished), samples)
+    table = summarise(planned.study, planned.reported, folder, [gap] * bool(unfinished), samples)
     if table is not None:
         print_table(table)
         say(f"Wrote {folder / 'report.html'} and the tables beside it.")
+    elif folder.exists():
+        say(f"Nothing was evaluated, so {folder} still holds the results of an earlier call.")
 
 
 def _failures(unfinished: list[Stage], slurm_work: Path | None) -> str:

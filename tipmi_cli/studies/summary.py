@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from tipmi_cli.artifacts.csv_files import write_csv
+from tipmi_cli.artifacts.outputs import report_folder
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.evaluation.figures import Panel, slices, write_figure
 from tipmi_cli.evaluation.measures import smallest_cell
@@ -30,12 +31,6 @@ from tipmi_cli.studies.spec import Study
 
 KEYS = ["source", "setting", "method"]
 TEACHER = ["teacher_auroc_train", "teacher_auroc_test", "teacher_gap"]
-OUTPUTS = [
-    "report.html",
-    *(f"summary.{kind}" for kind in ("csv", "md", "tex")),
-    *(f"shifts.{kind}" for kind in ("csv", "png", "pdf")),
-    *(f"{name}.csv" for name in ("selection", "runs", "groups")),
-]
 FIGURES = [*ROBUSTNESS, "auroc_test", "risk_gap", "conditional_mmd", *TEACHER]
 
 
@@ -45,10 +40,12 @@ def summarise(
     """Write the results of the trials that are evaluated, if any are, and return the short table."""
     trials = [trial for trial in trials if trial.evaluation[0].is_done()]
     if not trials:
-        # Results of an earlier call would pass for this one's.
-        for name in OUTPUTS:
-            (folder / name).unlink(missing_ok=True)
         return None
+    with report_folder(folder, "rename the study's file") as draft:
+        return _write(study, trials, draft, notes, samples)
+
+
+def _write(study: Study, trials: list[Trial], folder: Path, notes: list[str], samples: bool | None) -> pd.DataFrame:
     selection = pd.DataFrame([record for trial in trials for record in _selection(trial)])
     runs, shifts, groups = (_of_selected(trials, selection, name) for name in ("summary", "shifts", "groups"))
     summary = _means(runs, KEYS, FIGURES).assign(
@@ -99,7 +96,7 @@ def _selection(trial: Trial) -> Iterator[dict[str, Any]]:
     for method, grid in trial.runs.items():
         best, figures = selected(grid), validation_figures(grid)
         for run in grid:
-            rule, value = figures.get(run, ("failed", None))
+            rule, value = figures.get(run, ("failed" if run.log.exists() else "not run", None))
             yield {
                 **dict(zip([*KEYS, "seed"], (trial.source, trial.setting, method, trial.seed), strict=True)),
                 "run": run.output.name,

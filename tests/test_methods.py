@@ -77,7 +77,7 @@ def test_any_pairing_works_with_three_classes(tipmi, work, text_models, monkeypa
     def fit_and_see_it_move(trainer, network, *others, **named):
         before = [weights.detach().clone() for weights in network.parameters()]
         fit(trainer, network, *others, **named)
-        assert not all(map(torch.equal, network.parameters(), before))
+        assert not all(map(torch.equal, network.parameters(), before, strict=False))
         return network
 
     monkeypatch.setattr(Trainer, "fit", fit_and_see_it_move)

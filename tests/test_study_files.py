@@ -43,7 +43,7 @@ def test_figure_2_has_appendix_es_grids_and_rules():
 
 def test_teachers_are_planned_once_for_each_distinct_mediator():
     trials = [trial for trial in planned("paper.yaml", ["koa", "tipmi"]).trials if trial.seed == 0]
-    training = [trial.setting for trial in trials if len(trial.teaching) > 1]
+    training = [trial.setting for trial in trials if "teach-default-0" in [stage.name for stage in trial.stages]]
     assert len(trials) == 7 and training == ["two-shortcuts", "leak-0.5", "leak-0.75", "leak-1.0"]
 
 

@@ -194,3 +194,15 @@ def test_many_classes_list_only_the_confusions_that_occur(tipmi, tmp_path):
     tipmi("baseline", "l2", "--epochs", 1)
     confusion = evaluate(tmp_path / "tipmi-work", resamples=0).confusion
     assert len(confusion) <= 80 == confusion["examples"].sum()
+
+
+def test_predict_and_evaluate_both_find_rare_classes(tipmi, tmp_path):
+    random = np.random.default_rng(0)
+    labels = random.choice(3, 1500, p=[0.9, 0.05, 0.05])
+    table = pd.DataFrame(np.eye(3)[labels, 1:] + random.normal(size=(1500, 2)), columns=["a", "b"])
+    table.assign(y=labels).to_csv("table.csv", index=False)
+    prepare(tipmi, "table.csv")
+    tipmi("baseline", "l2")
+    tipmi("predict", "l2", "--table", "table.csv", "--out", "found.csv")
+    assert (pd.read_csv("found.csv")["prediction"] == labels).groupby(labels).mean().min() > 0.25
+    assert evaluate(tmp_path / "tipmi-work", resamples=0).groups["accuracy"].min() > 0.25

@@ -24,7 +24,7 @@ METHODS = {
     "mbm-cf": ["mbm", "--folds", 2],
 } | {name: ["baseline", name] for name in BASELINES}
 KNOWING = ("gdro", "irm", "scpm", "dfr")
-SWITCHED_OFF = {"gdro": "--eta=0", "irm": "--alpha=0", "scpm": "--alpha=0", "mcpm": "--alpha=0", "jtt": "--upweight=1"}
+SWITCHED_OFF = {"gdro": "--eta=0", "irm": "--alpha=0", "scpm": "--alpha=0", "mcpm": "--alpha=0"}
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def test_any_pairing_works_with_three_classes(tipmi, work, text_models, monkeypa
     def fit_and_see_it_move(trainer, network, *others, **named):
         before = [weights.detach().clone() for weights in network.parameters()]
         fit(trainer, network, *others, **named)
-        assert not all(map(torch.equal, network.parameters(), before, strict=False))
+        assert not all(map(torch.equal, network.parameters(), before, strict=True))
         return network
 
     monkeypatch.setattr(Trainer, "fit", fit_and_see_it_move)

@@ -6,10 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from tipmi_cli.data.examples import Examples, Source
-from tipmi_cli.data.splits import deal
-from tipmi_cli.sources.custom import Columns, custom_source
-from tipmi_cli.sources.digits import digits_source
-from tipmi_cli.sources.food.source import food_source
+from tipmi_cli.data.splits import divide_groups
+from tipmi_cli.sources.specs import CustomSpec, DigitsSpec, FoodSpec
 
 DATASETS = ("digits", "animals", "food", "ultrasound")
 SIZES = {"animals": 64, "ultrasound": 96}
@@ -20,18 +18,15 @@ EXPOSURE_CURVE = (255 * np.linspace(0, 1, 256) ** 0.6).round().astype(np.uint8)
 
 def whole_source(name: str, data: Path) -> Source:
     if name == "digits":
-        return digits_source()
+        return DigitsSpec().source()
     if name == "food":
-        return food_source(str(data / "food" / "Reviews.csv.gz"))
+        return FoodSpec(reviews=str(data / "food" / "Reviews.csv.gz")).source()
+    common = {"table": data / name / f"{name}.csv", "input": "image", "size": SIZES[name]}
     if name == "animals":
-        columns = Columns(["image"], "habitat", ["mask"])
-        source = custom_source(
-            data / "animals" / "animals.csv", columns, backgrounds=data / "backgrounds", size=SIZES[name]
-        )
-        return replace(source, shortcuts=("background", "squares"))
-    columns = Columns(["image"], "diagnosis", MEASUREMENTS.split(), group="lesion")
-    source = custom_source(data / "ultrasound" / "ultrasound.csv", columns, size=SIZES[name])
-    return replace(source, shortcuts=("black-box", "white-box"))
+        spec = CustomSpec(**common, label="habitat", mediator="mask", backgrounds=data / "backgrounds")
+        return replace(spec.source(), shortcuts=("background", "squares"))
+    spec = CustomSpec(**common, label="diagnosis", mediator=MEASUREMENTS.split(), group="lesion")
+    return replace(spec.source(), shortcuts=("black-box", "white-box"))
 
 
 def benchmark_source(name: str, data: Path, tuning: bool) -> Source:
@@ -42,7 +37,9 @@ def benchmark_source(name: str, data: Path, tuning: bool) -> Source:
         examples = source.decode(folder, scratch)
         table = examples.table
         groups = table["group" if "group" in table else "id"].to_numpy()
-        part = deal(groups, table["label"].to_numpy(), [0.25, 0.15, 0.6], np.random.default_rng(SET_ASIDE_SEED))
+        part = divide_groups(
+            groups, table["label"].to_numpy(), [0.25, 0.15, 0.6], np.random.default_rng(SET_ASIDE_SEED)
+        )
         test = part <= (1 if tuning else 0)
         return replace(examples, table=table.assign(split=np.where(test, "test", "train"), scored=part == int(tuning)))
 

@@ -12,11 +12,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from tipmi_cli.data.contact_sheet import write_contact_sheet
-from tipmi_cli.sources.deep_images import PERCENTILES
-from tipmi_cli.sources.dicom import Film
-from tipmi_cli.sources.koa.centring import USUAL_X, USUAL_Y
-from tipmi_cli.sources.koa.films import CROP_MM, SIDES, cut_knees
+from tipmi_cli.modalities.contact_sheet import write_contact_sheet
+from tipmi_cli.modalities.dicom import Film
+from tipmi_cli.modalities.shades import PERCENTILES
+from tipmi_cli.sources.koa.films import CROP_MM, SIDES, USUAL_X, USUAL_Y, cut_knees
 
 # Rows, columns and millimetres per pixel, from OAI's smallest film to its largest.
 SHAPES = [(1596, 1680, 0.2), (1760, 2140, 0.2), (2048, 2494, 0.17), (2320, 2828, 0.15), (3560, 4864, 0.1)]

@@ -23,6 +23,7 @@ from tipmi_cli.commands.app import run
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.data.examples import Examples, Source
 from tipmi_cli.data.prepare import prepare
+from tipmi_cli.data.spec import PrepareSpec
 from tipmi_cli.evaluation.evaluate import evaluate
 from tipmi_cli.parallel import cpu_count
 
@@ -87,7 +88,8 @@ def write_false_teachers(source: Source, dataset: Dataset, work: Path, seed: int
         labels = np.random.default_rng(seed).permutation(examples.table["label"])
         return replace(examples, table=examples.table.assign(label=labels))
 
-    prepare(replace(source, name="shuffled", decode=shuffle), work / "shuffled", seed, [])
+    spec = PrepareSpec(work=work / "shuffled", seed=seed, shortcuts=["none"])
+    prepare(spec, replace(source, name="shuffled", decode=shuffle))
     tipmi("teach --folds 2", work / "shuffled", seed)
     pd.read_parquet(work / "shuffled/soft-labels/default.parquet").to_csv(work / "shuffled.csv", index=False)
 
@@ -99,8 +101,8 @@ def measure(data: Path, root: Path, tuning: bool, name: str, setting_name: str, 
         source = benchmark_source(name, data, tuning)
         shortcuts = source.shortcuts[setting.shortcuts] if isinstance(setting.shortcuts, slice) else setting.shortcuts
         source = with_scanners(source, setting.correlation, seed) if setting.scanners else source
-        correlations = [setting.correlation] * len(shortcuts)
-        dataset = prepare(source, work, seed, list(shortcuts), correlations, shared=root / "shared")
+        drawn = {"shortcuts": list(shortcuts) or ["none"], "correlation": [setting.correlation] * len(shortcuts)}
+        dataset = prepare(PrepareSpec(work=work, seed=seed, shared=root / "shared", **drawn), source)
         tipmi(setting.teach, work, seed)
         if setting_name == "ablation":
             write_false_teachers(source, dataset, work, seed)

@@ -12,9 +12,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
-from tipmi_cli.simulation.generator import draw
-from tipmi_cli.simulation.methods import rmse_by_method
-from tipmi_cli.simulation.ridge import DEGREE, FOLDS, PENALTIES, Ridge
+from tipmi_cli.simulation.methods import DEGREE, FOLDS, PENALTIES, Ridge, draw, rmse_by_method
 
 
 class GridSearch:

@@ -96,30 +96,30 @@ def shifts(options: argparse.Namespace, scratch: Path) -> None:
     """Both sides run in this process, after a first pass that warms the kernels up."""
     from sklearn.metrics import roc_auc_score
 
-    from tipmi_cli.data.dataset import open_dataset
+    from tipmi_cli.data.dataset import Dataset
     from tipmi_cli.evaluation.evaluate import evaluate
-    from tipmi_cli.methods.runs import load_run
-    from tipmi_cli.training.compute import choose_compute
+    from tipmi_cli.methods.runs import read_run
+    from tipmi_cli.models.compute import choose_compute
 
     source = ["--table", options.data / "animals/animals.csv", "--input", "image", "--label", "habitat", "--size", 128]
     for names in ("squares", "squares,white-box"):
         work = scratch / names
         tipmi("prepare", "custom", *source, "--shortcuts", names, "--work", work)
         tipmi("baseline", "l2", "--epochs", 1, "--model", "timm/resnet18.a1_in1k", "--work", work)
-        dataset, run, exact = open_dataset(work / "dataset"), load_run(work / "runs/l2"), choose_compute("auto", "fp32")
+        dataset, run, exact = Dataset(work / "dataset"), read_run(work / "runs/l2"), choose_compute("auto", "fp32")
         test, random = dataset.select("test"), np.random.default_rng(0)
         labels = dataset.rows["label"].to_numpy()[test]
         evaluate(work, precision="bf16", name="bf16")
         started = time.perf_counter()
         for p in np.linspace(0.1, 0.9, 9):
-            drawn = {slot: np.where(random.random(len(test)) < p, labels, 1 - labels) for slot in dataset.slots}
+            drawn = {slot: np.where(random.random(len(test)) < p, labels, 1 - labels) for slot in dataset.shortcuts}
             roc_auc_score(labels, run.probabilities(dataset.inputs(test, drawn), exact)[:, 1])
         between = time.perf_counter()
         grid = evaluate(work, precision="fp32").shifts
         ours = time.perf_counter() - between
         gap = (grid["auroc"] - pd.read_csv(work / "evaluation/bf16/shifts.csv")["auroc"]).abs().max()
         more = f"tipmi gives {len(grid)} shifts; bf16 moves an AUROC by {gap:.4f} at most"
-        report(f"Nine shifts, {len(dataset.slots)} shortcuts, fp32", between - started, ours, more)
+        report(f"Nine shifts, {len(dataset.shortcuts)} shortcuts, fp32", between - started, ours, more)
 
 
 def predict(options: argparse.Namespace, scratch: Path) -> None:

@@ -9,8 +9,12 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 
 from tipmi_cli.metrics import bootstrap
-from tipmi_cli.metrics.auroc import balanced_auroc, shifted_aurocs
-from tipmi_cli.metrics.classification import calibration_error, classification_figures
+from tipmi_cli.targets.auroc import balanced_auroc, shifted_aurocs
+from tipmi_cli.targets.classes import target_of
+
+
+def classification_figures(probabilities, *rest):
+    return target_of([str(label) for label in range(probabilities.shape[1])]).figures(probabilities, *rest)
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
@@ -73,7 +77,8 @@ def test_figures_by_hand():
     figures = classification_figures(probabilities, (scores > 0.5).astype(int), labels, np.array([1, 2, 1, 1.0]))
     assert (figures["sensitivity"], figures["specificity"], figures["accuracy"]) == (0.5, 1, 0.6)
     assert figures["brier"] == pytest.approx((3 * 0.25**2 + 2 * 0.75**2) / 5)
-    assert calibration_error(probabilities, labels, np.array([3, 1, 1, 1.0])) == pytest.approx(0.5 / 6)
+    figures = classification_figures(probabilities, labels, labels, np.array([3, 1, 1, 1.0]))
+    assert figures["calibration_error"] == pytest.approx(0.5 / 6)
 
 
 def test_figures_beyond_two_classes_are_means_over_the_classes_present():
@@ -126,4 +131,5 @@ def test_the_auroc_searches_each_classs_scores_a_few_times(monkeypatch):
 
 def test_calibration_beyond_two_classes_is_of_the_likeliest():
     probabilities = np.array([[0.75, 0.15, 0.1]] * 4)
-    assert calibration_error(probabilities, np.array([0, 0, 1, 2]), np.ones(4)) == pytest.approx(0.25)
+    labels = np.array([0, 0, 1, 2])
+    assert classification_figures(probabilities, labels, labels, np.ones(4))["calibration_error"] == pytest.approx(0.25)

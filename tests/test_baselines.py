@@ -6,16 +6,14 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 from sklearn.metrics import roc_auc_score
-from toy import prepare_toy, site
+from toy import baseline_spec, prepare_toy, site, training_data
 
-from tipmi_cli.data.values import Numbers
 from tipmi_cli.methods.baselines import dfr, scpm
-from tipmi_cli.methods.baselines.registry import BASELINES
-from tipmi_cli.methods.runs import decide, load_run
-from tipmi_cli.methods.training_data import TrainingData
-from tipmi_cli.metrics.thresholds import choose_offsets
-from tipmi_cli.training.compute import choose_compute
-from tipmi_cli.training.settings import Settings, Task, recipe_values
+from tipmi_cli.methods.method import find_method
+from tipmi_cli.methods.runs import read_run
+from tipmi_cli.modalities.values import Numbers
+from tipmi_cli.models.compute import choose_compute
+from tipmi_cli.targets.classes import choose_offsets
 from tipmi_cli.training.trainer import Trainer
 
 TRAIN, SEEN, FRESH = 1000, 1300, 2000
@@ -31,20 +29,15 @@ def problem(seed, columns=2):
     if columns > 2:
         m = m @ random.normal(size=(2, columns)) + random.normal(0, 0.7, (count, columns))
     mediators = Numbers(m[seen].astype(np.float32))
-    data = TrainingData(
-        Numbers(x[seen]), y[seen], 2, seen, seen[:TRAIN], seen[TRAIN:], v[seen, None], mediators, "numbers", seen >= 0
-    )
+    data = training_data(x[seen], y[seen], v[seen], TRAIN, mediators)
     return data, (x[SEEN:], y[SEEN:], v[SEEN:])
 
 
 @pytest.fixture
 def train(tmp_path):
     def run(name, data, seed=0, recipe="quick", **settings):
-        method, values = BASELINES[name], recipe_values(recipe, Task("numbers", TRAIN))
-        chosen = Settings(**values | method.adjust(values) | settings, seed=seed)
-        trainer = Trainer(chosen, choose_compute("cpu"), tmp_path)
-        start = [run("l2", data, seed).classifier] if method.from_l2 else []
-        return method.train(data, trainer, method.options(), *start).model
+        method, spec = find_method(name), baseline_spec(name, recipe, seed=seed, **settings)
+        return method.train(data, Trainer(spec, choose_compute("cpu"), tmp_path / name), spec).model
 
     return run
 
@@ -100,7 +93,7 @@ def test_dfr_finds_nothing_in_noise(tipmi, tmp_path, monkeypatch):
     monkeypatch.setattr(dfr, "SUBSETS", 4)
     prepare_toy(tmp_path / "tipmi-work", rows=1600, sites={"site": site(0.5)}, edit=noise)
     tipmi("baseline", "dfr", "--epochs", 1, "--inverse-penalty", 10)
-    figures = load_run(tmp_path / "tipmi-work/runs/dfr").manifest.details["validation"]
+    figures = read_run(tmp_path / "tipmi-work/runs/dfr").manifest.details["validation"]
     assert max(figures.values()) < 0.65
 
 
@@ -122,17 +115,17 @@ def test_rare_classes_are_predicted(tipmi, tmp_path):
 
     dataset = prepare_toy(tmp_path / "tipmi-work", rows=3000, classes=3, edit=rare)
     tipmi("baseline", "l2")
-    run, test = load_run(tmp_path / "tipmi-work/runs/l2"), dataset.select("test")
+    run, test = read_run(tmp_path / "tipmi-work/runs/l2"), dataset.select("test")
     probabilities, labels = run.probabilities(dataset.inputs(test), choose_compute()), dataset.rows["label"][test]
-    assert (decide(probabilities, run.threshold, run.offsets) == labels).groupby(labels).mean().min() > 0.3
+    assert (run.decide(probabilities) == labels).groupby(labels).mean().min() > 0.3
     assert run.manifest.details["validation"]["worst_group_accuracy"] > 0.3
-    assert (decide(probabilities, None) == probabilities.argmax(1)).all()
+    assert (run.target.decide(probabilities, {}) == probabilities.argmax(1)).all()
 
 
 def test_the_stored_figures_are_those_of_the_validation_rows(tipmi, tmp_path):
     dataset = prepare_toy(tmp_path / "tipmi-work", rows=600, sites={"site": site(0.7)})
     tipmi("baseline", "gdro", "--epochs", 1, "--sensitivity", 1)
-    run, val = load_run(tmp_path / "tipmi-work/runs/gdro"), dataset.select("val")
+    run, val = read_run(tmp_path / "tipmi-work/runs/gdro"), dataset.select("val")
     rows, scores = dataset.rows.iloc[val], run.probabilities(dataset.inputs(val), choose_compute())[:, 1]
     cells = ((scores >= run.threshold) == rows["label"]).groupby([rows["label"], rows["v1"]])
     assert cells.mean()[1].min() == 1

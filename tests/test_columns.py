@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 
 from tipmi_cli.errors import UserError
-from tipmi_cli.sources.cells import Reading, unified
-from tipmi_cli.sources.kinds import decide_kind
-from tipmi_cli.sources.labels import code_labels
-from tipmi_cli.sources.numbers import describe_numbers, read_numbers
-from tipmi_cli.sources.numerals import read_measurements
-from tipmi_cli.sources.patients import check_patients
-from tipmi_cli.sources.problems import Problems
+from tipmi_cli.modalities.kinds import decide_kind
+from tipmi_cli.modalities.numbers import describe_numbers, read_numbers
+from tipmi_cli.sources.groups import check_patients
+from tipmi_cli.tables.cells import Reading, unified
+from tipmi_cli.tables.numerals import read_measurements
+from tipmi_cli.tables.problems import Problems
+from tipmi_cli.targets.labels import code_labels
 
 
 def classes(values, positive=None):
@@ -178,9 +178,10 @@ def test_logits_follow_the_same_rule():
 )
 def test_kinds(tmp_path, cell, expected):
     table = pd.DataFrame({"a": [cell(at) for at in range(40)]})
+    table.attrs["folder"] = tmp_path
     refused = expected not in ("numbers", "text", "image")
     with pytest.raises(UserError, match=expected) if refused else nullcontext():
-        assert decide_kind(table, ["a"], tmp_path, "input", None, Reading()) == expected
+        assert decide_kind(table, ["a"], "input", None, Reading()) == expected
 
 
 @pytest.mark.parametrize(

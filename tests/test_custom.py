@@ -9,7 +9,7 @@ from PIL import Image
 
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.errors import UserError
-from tipmi_cli.sources.problems import Problems
+from tipmi_cli.tables.problems import Problems
 
 PREPARE = ("prepare", "custom", "--table", "study.csv", "--label", "finding")
 IMAGES = (*PREPARE, "--input", "image", "--mediator", "mask", "--size", 16)
@@ -110,7 +110,7 @@ def test_splits_sites_and_spare_columns(tipmi, table):
     tipmi(*PREPARE, "--input", "note", "--hold-out", "Site=SOUTH", "--shortcut-column", "smoker", "--work", "held")
     held = opened("held")
     assert (held.rows["split"] == "test").tolist() == (table["site"] == "south").tolist()
-    assert held.shortcuts[0].name == "smoker" and held.column("patient").tolist() == table["patient"].tolist()
+    assert held.shortcuts["v1"].name == "smoker" and held.column("patient").tolist() == table["patient"].tolist()
     table.assign(part=["Training"] * 20 + ["validation"] * 10 + ["TEST"] * 10).to_csv("study.csv", index=False)
     tipmi(*PREPARE, "--input", "note", "--split", "part")
     assert opened().rows["split"].tolist() == ["train"] * 20 + ["val"] * 10 + ["test"] * 10
@@ -119,11 +119,11 @@ def test_splits_sites_and_spare_columns(tipmi, table):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--input note --size 32", "--size is for images"),
+        ("--input note --size 32", "--size needs images"),
         ("--input image --mediator mask --backgrounds scans", "go together"),
         ("--input image --backgrounds scans --shortcuts background", "masks as --mediator"),
         ("--input image --mediator mask --mask-values 7", "Every mask"),
-        ("--input image --mediator mask --mask-values one", "whole numbers"),
+        ("--input image --mediator mask --mask-values one", "valid integer"),
         ("--input image --mask-values 1", "--mask-values needs"),
         ("--input image --mediator-kind mask", "needs --mediator"),
         ("--input image --mediator finding", "is the label"),
@@ -132,7 +132,7 @@ def test_splits_sites_and_spare_columns(tipmi, table):
         ("--input id", "holds ids"),
         ("--input width --categories site", "which site is not"),
         ("--input width --categories width --numbers WIDTH", "both name width"),
-        ("--input note --decimal comma", "--decimal is for"),
+        ("--input note --decimal comma", "--decimal needs"),
         ("--input note --encoding klingon", "not known"),
         ("--input note --positive cyst", "not a value"),
         ("--input note --hold-out site=west", "matches no row"),

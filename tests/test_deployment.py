@@ -15,7 +15,8 @@ from PIL import Image
 from tipmi_cli import UserError, load_run
 from tipmi_cli.commands.app import run
 from tipmi_cli.data.dataset import Dataset
-from tipmi_cli.deployment import export, predictor
+from tipmi_cli.deployment import export
+from tipmi_cli.modalities.kinds import MODALITIES
 from tipmi_cli.sources.images import read_image
 
 KINDS = ["image", "text", "numbers"]
@@ -64,7 +65,7 @@ def test_predict_agrees_with_evaluate_from_the_run_folder_alone(tipmi, study, ki
     tipmi("evaluate", "--work", study / kind, "--precision", "fp32", "--resamples", 0)
     evaluated = pd.read_parquet(study / kind / "evaluation/predictions.parquet").set_index("id")
     shutil.copytree(study / kind / "runs/l2", "alone")
-    monkeypatch.setattr(predictor.Predictor, "_chunk_length", lambda self: 7)
+    monkeypatch.setattr(type(MODALITIES[kind]), "chunk_length", lambda *_: 7)
     table = ("--table", study / "study.csv", "--input", COLUMNS[kind], "--id", "id")
     tipmi("predict", "alone", *table, "--out", "out.csv", "--precision", "fp32")
     assert list(predictions()) == ["input", "prediction", *SCORES, "id"] and len(predictions()) == 40

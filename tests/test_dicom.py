@@ -14,9 +14,10 @@ from oai_files import PATIENT, dicom
 from pydicom import uid
 
 from tipmi_cli.errors import UserError
-from tipmi_cli.sources.dicom import MissingDecoder, is_dicom, read_dicom, stored_values
-from tipmi_cli.sources.images import image_reader, images_in
-from tipmi_cli.sources.masks import read_mask
+from tipmi_cli.modalities.dicom import MissingDecoder, is_dicom, read_dicom, stored_values
+from tipmi_cli.modalities.image_files import images_in
+from tipmi_cli.modalities.mask_files import read_mask
+from tipmi_cli.sources.images import read_image
 
 SAMPLES = Path(pydicom.__file__).parent / "data/test_files"
 RAMP = np.linspace(0, 4095, 64 * 48).reshape(64, 48).astype(np.uint16)
@@ -29,7 +30,7 @@ def read(content):
 def shown(folder, values, *arguments, scale=(0, 4096), **tags):
     """The first row of an image whose rows all hold `values`, as a dataset with that scale reads it."""
     (folder / "a.dcm").write_bytes(dicom(np.tile(values, (len(values), 1)), *arguments, **tags))
-    return image_reader({"size": len(values), "scale": scale})(folder / "a.dcm")[0, :, 0].tolist()
+    return read_image(folder / "a.dcm", len(values), {"scale": scale})[0, :, 0].tolist()
 
 
 def lut(first, bits, entries):
@@ -75,7 +76,7 @@ def test_padding_does_not_set_the_scale_and_eight_bits_need_none(tmp_path):
 
 def test_a_run_without_a_scale_reads_by_percentiles(tmp_path):
     (tmp_path / "a.dcm").write_bytes(dicom(RAMP[:48], **WINDOW))
-    assert np.array_equal(image_reader({"size": 48})(tmp_path / "a.dcm")[..., 0], read(dicom(RAMP[:48])).pixels)
+    assert np.array_equal(read_image(tmp_path / "a.dcm", 48)[..., 0], read(dicom(RAMP[:48])).pixels)
 
 
 def test_a_label_map_keeps_its_labels(tmp_path):
@@ -111,7 +112,7 @@ def test_a_deflated_file_is_measured_before_it_is_unpacked(monkeypatch):
         dataset.save_as(file)
         return file.getvalue()
 
-    monkeypatch.setattr("tipmi_cli.sources.dicom.MAX_INFLATED_BYTES", 2**20)
+    monkeypatch.setattr("tipmi_cli.modalities.dicom.MAX_INFLATED_BYTES", 2**20)
     assert np.array_equal(read(deflated(RAMP)).pixels, read(dicom(RAMP)).pixels)
     content = deflated(np.zeros((6000, 6000), np.uint16))
     tracemalloc.start()

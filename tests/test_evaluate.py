@@ -1,15 +1,18 @@
 """`evaluate` from the command line."""
 
+import re
 import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from sklearn.metrics import roc_auc_score
+from toy import prepare_toy, site
 
 from tipmi_cli.commands.app import run
 from tipmi_cli.evaluation.evaluate import evaluate
-from tipmi_cli.evaluation.tables import latex, markdown
+from tipmi_cli.evaluation.page import latex, markdown
 
 COLUMNS = "run method auroc_source auroc_independent auroc_worst worst_group_accuracy flip_rate parameters train_rows"
 
@@ -131,12 +134,12 @@ def test_users_text_stays_text_and_their_inputs_stay_private(tipmi, tmp_path):
     tipmi("evaluate")
     folder = tmp_path / "tipmi-work/evaluation"
     page = (folder / "report.html").read_text()
-    assert "&lt;script&gt;alert(1)" in page and "<script" not in page and "<b>" not in page and ", 77700" not in page
+    assert "&lt;script&gt;alert(1)" in page and "<script" not in page and "<b>" not in page and "b: 77700" not in page
     assert "'=1+2" in (folder / "confusion.csv").read_text()
     assert "score_=1+2" in pd.read_parquet(folder / "predictions.parquet") and len(pd.read_csv(folder / "by.csv")) == 3
     assert pd.read_csv(folder / "summary.csv")[["auroc_independent", "macro_f1"]].notna().all().all()
     tipmi("evaluate", "--samples")
-    assert ", 77700" in (folder / "report.html").read_text()
+    assert "b: 77700" in (folder / "report.html").read_text()
 
 
 def test_markdown_and_latex_keep_text_as_text():
@@ -206,3 +209,35 @@ def test_predict_and_evaluate_both_find_rare_classes(tipmi, tmp_path):
     tipmi("predict", "l2", "--table", "table.csv", "--out", "found.csv")
     assert (pd.read_csv("found.csv")["prediction"] == labels).groupby(labels).mean().min() > 0.25
     assert evaluate(tmp_path / "tipmi-work", resamples=0).groups["accuracy"].min() > 0.25
+
+
+def test_three_shortcuts_shift_one_at_a_time_and_together_and_are_known_by_name(tipmi, tmp_path):
+    sites = {"Scanner": site(0.7, 1), "ward": site(0.7, 2)}
+    prepare_toy(tmp_path / "tipmi-work", "image", shortcuts=["squares"], rows=800, sites=sites)
+    tipmi("baseline", "gdro", "--known", "ward,scanner", "--epochs", 1)
+    assert "up to date" in tipmi("baseline", "gdro", "--known", "v2,v3", "--epochs", 1).err
+    assert "Scanner (v2)" in tipmi("baseline", "irm", "--known", "site", status=2).err
+    tipmi("evaluate", "--resamples", 0)
+    shifts = pd.read_csv("tipmi-work/evaluation/shifts.csv")
+    ties = shifts[["p_v1", "p_v2", "p_v3"]]
+    alone, together = (ties == 0.5).sum(axis=1) == 2, ties.nunique(axis=1) == 1
+    assert (alone | together).all() and together.sum() == 9 and alone.sum() >= 3 * 8
+    assert pd.read_csv("tipmi-work/evaluation/summary.csv")["auroc_worst"].item() == shifts["auroc"].min()
+    assert len(pd.read_csv("tipmi-work/evaluation/groups.csv")) == 2**4
+
+
+def test_another_sites_deep_images_are_put_on_the_runs_scale(tipmi):
+    random = np.random.default_rng(0)
+    for name, most in (("home", 1000), ("away", 4000)):
+        files = [f"{name}-{row}.png" for row in range(40)]
+        for file in files:
+            Image.fromarray(random.integers(0, most, (16, 16), np.uint16)).save(file)
+        pd.DataFrame({"scan": files, "y": [0, 1] * 20}).to_csv(f"{name}.csv")
+    columns = ["prepare", "custom", "--input", "scan", "--label", "y", "--size", 16, "--table"]
+    tipmi(*columns, "home.csv")
+    tipmi("baseline", "l2", "--epochs", 1)
+    tipmi(*columns, "away.csv", "--work", "away")
+    remedy = re.search(r"--scale=\S+\d", tipmi("evaluate", "--dataset", "away", "--name", "away", status=2).err)[0]
+    tipmi(*columns, "away.csv", "--work", "away", remedy, "--force")
+    assert np.load("away/dataset/source/input.npy").mean() > 200
+    tipmi("evaluate", "--dataset", "away", "--name", "away", "--resamples", 0)

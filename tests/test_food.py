@@ -9,7 +9,7 @@ import pytest
 from reviews import examples_in, kaggle_table, write_kaggle
 
 from tipmi_cli.data.dataset import Dataset
-from tipmi_cli.sources.food.helpful import label_helpful
+from tipmi_cli.sources.food.source import label_helpful
 from tipmi_cli.sources.food.text import clean_review
 
 COMPARED = ["id", "label", "input_text", "mediator_text"]
@@ -56,7 +56,7 @@ def test_labels_texts_and_summaries_come_from_their_own_review(prepare, tmp_path
     assert list(examples["label"]) == [int(score in "45") for score in table["Score"]]
     assert examples["input_text"][0] == 'Review 0: the café & a "tea", to be fair. More.'
     assert list(examples["mediator_text"][:3]) == ["", "None", "title 2"]
-    assert [shortcut.name for shortcut in Dataset(tmp_path / "work/dataset").shortcuts] == ["the-be", "a-to"]
+    assert [shortcut.name for shortcut in Dataset(tmp_path / "work/dataset").shortcuts.values()] == ["the-be", "a-to"]
 
 
 def test_every_download_gives_the_same_examples(prepare, tmp_path):
@@ -145,7 +145,7 @@ def test_the_helpful_task_observes_sentiment_and_is_not_subsampled(prepare, tmp_
     examples = prepare(write_kaggle(tmp_path, kaggle_table(300)), "--task", "helpful", "--correlation", 0.7)
     dataset = Dataset(tmp_path / "work/dataset")
     assert dataset.mediator is None
-    assert [(shortcut.name, shortcut.injected) for shortcut in dataset.shortcuts] == [("sentiment", False)]
+    assert [(shortcut.name, shortcut.injected) for shortcut in dataset.shortcuts.values()] == [("sentiment", False)]
     assert len(dataset.rows) == len(examples)
     shares = examples.groupby("observed:sentiment")["label"].mean()
     assert shares.to_dict() == pytest.approx({"negative": 0.3, "positive": 0.7}, abs=0.02)

@@ -7,16 +7,14 @@ import pytest
 import torch
 from toy import prepare_toy
 
-from tipmi_cli import load_run
+from tipmi_cli import load_run, study
 from tipmi_cli.commands import app
-from tipmi_cli.commands.study import program
 from tipmi_cli.errors import Failure, UserError
+from tipmi_cli.models.compute import choose_compute
 from tipmi_cli.models.tabular import Mlp
 from tipmi_cli.parallel import cpu_count
 from tipmi_cli.studies import local, slurm
-from tipmi_cli.studies.spec import read_study
-from tipmi_cli.studies.study import PlannedStudy, run_study
-from tipmi_cli.training.compute import choose_compute
+from tipmi_cli.studies.file import read_study
 
 STUDY = "sources: [digits]\nmethods: [l2]\n"
 UNUSABLE = {
@@ -120,7 +118,7 @@ def test_a_study_computes_on_the_cpus_that_it_reserves(tmp_path):
     file = tmp_path / "s.yaml"
     for keys, threads in (("", 1), ("slurm: {cpus: 4}", 4), ("slurm: {cpus: 4}\nthreads: 2", 2)):
         file.write_text(STUDY + keys)
-        assert read_study(file).threads == threads
+        assert read_study(file)[0].threads == threads
     file.write_text(STUDY + "slurm: {cpus: many}")
     with pytest.raises(UserError, match=r"s.yaml: slurm.cpus: [^;]*$"):
         read_study(file)
@@ -138,6 +136,6 @@ def test_jobs_submitted_from_a_job_inherit_only_the_sites_variables(tmp_path, mo
         monkeypatch.setenv(name, "1")
     (tmp_path / "s.yaml").write_text(STUDY)
     with pytest.raises(UserError, match="Slurm refused"):
-        run_study(PlannedStudy.of(tmp_path / "s.yaml", tmp_path / "work", program()), True, None, False, None)
+        study(tmp_path / "s.yaml", work=tmp_path / "work", on="slurm")
     seen = {line.partition("=")[0] for line in (tmp_path / "seen").read_text().splitlines()}
     assert seen & (kept | hidden) == kept and hidden <= os.environ.keys()

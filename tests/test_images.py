@@ -6,15 +6,15 @@ import pytest
 from PIL import Image, ImageOps
 
 from tipmi_cli import progress
-from tipmi_cli.data import source_files
-from tipmi_cli.data.near_duplicates import straddling_pairs
+from tipmi_cli.data import examples
 from tipmi_cli.errors import UserError
-from tipmi_cli.sources import masks
-from tipmi_cli.sources.backgrounds import find_backgrounds, store_backgrounds
-from tipmi_cli.sources.images import NO_SCALE, image_picture, image_reader, images_in, read_image
-from tipmi_cli.sources.masks import looks_like_mask
-from tipmi_cli.sources.pictures import PictureColumn, Pictures
-from tipmi_cli.sources.problems import Problems
+from tipmi_cli.modalities import mask_files
+from tipmi_cli.modalities.image_files import image_picture, images_in
+from tipmi_cli.modalities.mask_files import looks_like_mask
+from tipmi_cli.modalities.near_duplicates import straddling_pairs
+from tipmi_cli.modalities.pictures import PictureColumn, Pictures
+from tipmi_cli.sources.images import NO_SCALE, find_backgrounds, read_image, store_backgrounds
+from tipmi_cli.tables.problems import Problems
 
 # No turn or flip leaves these as they were.
 GREY = np.kron(np.array([[0, 80], [160, 255]], np.uint8), np.ones((16, 16), np.uint8))
@@ -27,7 +27,7 @@ def saved(path, image, **options):
 
 
 def read_mask(*arguments):
-    return masks.read_mask(*arguments).pixels
+    return mask_files.read_mask(*arguments).pixels
 
 
 def stored(folder, images=(), outlines=(), size=32, values=None, **options):
@@ -117,9 +117,9 @@ def test_a_marker_leaves_the_tissue_as_it_was_in_prepare_and_in_predict(tmp_path
     arrays, preprocessing = stored(tmp_path, paths)
     assert arrays["input"][:, 20, 20, 0].tolist() == [126, 255, 126, 63, 126]
     assert preprocessing["input"]["scale"] == [0, 4096 * unit]
-    assert np.array_equal([image_reader(preprocessing["input"])(path) for path in paths], arrays["input"])
+    assert np.array_equal([read_image(path, 32, preprocessing["input"]) for path in paths], arrays["input"])
     # A run that records no scale.
-    assert [image_reader({"size": 32})(saved(tmp_path / "a.png", it))[20, 20, 0] for it in (tissue, marked)] == [
+    assert [read_image(saved(tmp_path / "a.png", it), 32)[20, 20, 0] for it in (tissue, marked)] == [
         126,
         32,
     ]
@@ -129,7 +129,7 @@ def test_the_scale_follows_an_offset_and_not_an_odd_image(tmp_path, capsys):
     images = [32000 + 4 * GREY.astype(np.uint16)] * 23 + [GREY.astype(np.uint16) * 257]
     arrays, _ = stored(tmp_path, [saved(tmp_path / f"{at}.png", it) for at, it in enumerate(images)])
     assert np.abs(arrays["input"][0, ..., 0].astype(int) - GREY).max() <= 1
-    assert "convert them to the same: row 25" in capsys.readouterr().err
+    assert "convert them to the same. They are in row 25" in capsys.readouterr().err
 
 
 def test_twelve_bits_in_a_file_of_sixteen_bit_colour(tmp_path):
@@ -279,8 +279,8 @@ def test_each_pass_over_the_files_shows_progress(tmp_path, monkeypatch, capsys):
     paths = [saved(tmp_path / f"{at}.png", GREY) for at in range(3)]
     assert images_in(tmp_path) == paths
     assert Pictures([PictureColumn("input", False, paths)], range(3), 8, None).all_exist()
-    source_files.describe_files(paths).to_parquet(tmp_path / source_files.FILE_NAME)
-    assert source_files.changed_files(tmp_path) == []
+    examples.describe_files(paths).to_parquet(tmp_path / examples.FILES_FILE)
+    assert examples.changed_files(tmp_path) == []
     said = capsys.readouterr().err
     for label in ("Finding images", "Finding files", "Hashing files", "Checking files"):
         assert f"{label}: 2 of 3" in said

@@ -5,11 +5,10 @@ import pandas as pd
 import pytest
 from oai_files import BILATERAL, WIDTH_NAMES, Participant, cohort, dicom, film, gap_mm, write_images, write_tables
 
-from tipmi_cli.data.dataset import open_dataset
-from tipmi_cli.data.prepare import prepare
-from tipmi_cli.sources.dicom import MissingDecoder
+from tipmi_cli import prepare
+from tipmi_cli.data.dataset import Dataset
+from tipmi_cli.modalities.dicom import MissingDecoder
 from tipmi_cli.sources.koa.series import FilmFile
-from tipmi_cli.sources.koa.source import koa_source
 
 SIZE = 70
 
@@ -33,7 +32,7 @@ def prepare_koa(tipmi, oai):
 def reference(tmp_path_factory):
     root = tmp_path_factory.mktemp("reference")
     download(root / "oai", cohort())
-    return prepare(koa_source(root / "oai", size=SIZE), root / "work")
+    return prepare("koa", oai_dir=root / "oai", size=SIZE, work=root / "work")
 
 
 def download(root, people, layout="unpacked", form="labelled", visit=1):
@@ -42,7 +41,7 @@ def download(root, people, layout="unpacked", form="labelled", visit=1):
 
 
 def prepared(tmp_path):
-    return open_dataset(tmp_path / "tipmi-work/dataset")
+    return Dataset(tmp_path / "tipmi-work/dataset")
 
 
 def assert_same(dataset, reference):
@@ -88,7 +87,7 @@ def test_a_participant_is_in_one_split_and_kl_2_only_trains(reference):
     assert (reference.rows.groupby(reference.rows["id"].str[:7])[["split", "group"]].nunique() == 1).all(axis=None)
     grades = reference.column("kl")
     assert "2" in set(grades[reference.select("train")]) and "2" not in set(grades[reference.select("test")])
-    assert [shortcut.name for shortcut in reference.shortcuts] == ["black-box", "white-box"]
+    assert [shortcut.name for shortcut in reference.shortcuts.values()] == ["black-box", "white-box"]
 
 
 def test_the_ledger_gives_each_reason_and_no_header_text_is_kept(prepare_koa, oai, people, tmp_path):

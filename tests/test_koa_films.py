@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from oai_files import dicom, film, tar_gz
 from PIL import Image
 
-from tipmi_cli.data.contact_sheet import write_contact_sheet
 from tipmi_cli.errors import UserError
-from tipmi_cli.sources.dicom import Film
+from tipmi_cli.modalities.contact_sheet import write_contact_sheet
+from tipmi_cli.modalities.dicom import Film
 from tipmi_cli.sources.koa.films import cut_knees, read_knees
 
 USUAL = [(0.285, 0.5), (0.71, 0.5)]

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -7,14 +8,14 @@ import pytest
 import torch
 from toy import prepare_toy, site
 
-from tipmi_cli.data.values import Images, Texts
-from tipmi_cli.methods.baselines.registry import BASELINES
-from tipmi_cli.methods.runs import Model, load_run
-from tipmi_cli.metrics.ranking import macro_auroc
+from tipmi_cli.methods.runs import Model, read_run
+from tipmi_cli.methods.specs import BASELINES
+from tipmi_cli.modalities.values import Images, Texts
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.bottlenecks import Writer, WriterBody
+from tipmi_cli.models.compute import choose_compute
 from tipmi_cli.models.factory import load_network, new_body, new_unet
-from tipmi_cli.training.compute import choose_compute
+from tipmi_cli.targets.auroc import macro_auroc
 from tipmi_cli.training.trainer import Trainer
 
 METHODS = {
@@ -34,7 +35,7 @@ def work(tmp_path):
 
 @pytest.fixture(autouse=True)
 def brief_scout(monkeypatch):
-    monkeypatch.setattr("tipmi_cli.methods.plus.patches.SCOUT_EXAMPLES", 200)
+    monkeypatch.setattr("tipmi_cli.methods.plus.images.SCOUT_EXAMPLES", 200)
 
 
 def reading(kind, text_models):
@@ -55,7 +56,7 @@ def test_every_method_learns_on_the_papers_pairings(tipmi, work, text_models, ki
     assert sorted(summary["method"]) == sorted(METHODS)
     assert (summary["auroc_source"] > 0.65).all(), summary["auroc_source"].to_string()
     measure = {"mask": "Dice", "numbers": "MSE", "text": "ROUGE-1"}[kinds[1]]
-    quality = load_run(work / "runs/mbm").manifest.details["mediator_quality"]
+    quality = read_run(work / "runs/mbm").manifest.details["mediator_quality"]
     assert quality["measure"] == measure and (quality["value"] < 0.7 if measure == "MSE" else quality["value"] > 0.3)
     for name, option in SWITCHED_OFF.items():
         tipmi(*METHODS[name], *common, option, "--name", f"{name}-off")
@@ -69,8 +70,8 @@ def test_every_method_learns_on_the_papers_pairings(tipmi, work, text_models, ki
 @pytest.mark.parametrize("mediator_kind", ["image", "mask", "text", "numbers"])
 @pytest.mark.parametrize("input_kind", ["image", "text", "numbers"])
 def test_any_pairing_works_with_three_classes(tipmi, work, text_models, monkeypatch, input_kind, mediator_kind):
-    monkeypatch.setattr("tipmi_cli.training.settings.BERT_TINY", str(text_models["bert"]))
-    monkeypatch.setattr("tipmi_cli.methods.mbm.train.T5_SMALL", str(text_models["t5"]))
+    monkeypatch.setattr("tipmi_cli.training.recipes.BERT_TINY", str(text_models["bert"]))
+    monkeypatch.setattr("tipmi_cli.methods.mbm.T5_SMALL", str(text_models["t5"]))
     dataset = prepare_toy(work, input_kind, mediator_kind, classes=3, lacking=12)
     rows, fit = dataset.select("train"), Trainer.fit
 
@@ -87,22 +88,27 @@ def test_any_pairing_works_with_three_classes(tipmi, work, text_models, monkeypa
     tipmi("teach", "--folds", 2, *schedule)
     for name in ("tipmi", "tipmi-plus", "mbm", "mcpm"):
         tipmi(*METHODS[name], *schedule)
-        probabilities = load_run(work / "runs" / name).probabilities(dataset.inputs(rows), choose_compute())
+        probabilities = read_run(work / "runs" / name).probabilities(dataset.inputs(rows), choose_compute())
         assert probabilities.shape == (len(rows), 3) and probabilities.sum(1) == pytest.approx(1)
         assert not learns or macro_auroc(probabilities, dataset.rows["label"].to_numpy()[rows]) > 0.8, name
 
 
 def test_no_method_can_read_a_shortcut_it_was_not_given(tipmi, work):
     """The same inputs under other shortcut labels must give the same weights, unless the method was told that one."""
+
+    def split(examples):
+        """Given, since a drawn split is stratified on the shortcuts."""
+        return replace(examples, table=examples.table.assign(split=np.repeat(["train", "val", "test"], [160, 40, 40])))
+
     variants = {"same": (1, 2), "other-v2": (1, 3), "other-v1": (4, 2)}
     weights = {}
     for variant, (first, second) in variants.items():
         place = work / variant
-        prepare_toy(place, rows=240, sites={"first": site(0.7, first), "second": site(0.7, second)})
+        prepare_toy(place, rows=240, sites={"first": site(0.7, first), "second": site(0.7, second)}, edit=split)
         tipmi("teach", "--folds", 2, "--epochs", 2, "--work", place)
         for name, command in (METHODS | {"both": ["baseline", "gdro", "--known", "v1,v2"]}).items():
             tipmi(*command, "--epochs", 2, "--name", name, "--work", place)
-            run = load_run(place / "runs" / name)
+            run = read_run(place / "runs" / name)
             weights[variant, name] = (run.path / "model.safetensors").read_bytes(), run.threshold
     for name in METHODS:
         assert weights["other-v2", name] == weights["same", name], name

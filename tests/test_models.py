@@ -10,13 +10,13 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from tipmi_cli.data.values import Images, Texts
 from tipmi_cli.errors import UserError
+from tipmi_cli.modalities.values import Images, Texts
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.bottlenecks import Writer, WriterBody
+from tipmi_cli.models.compute import choose_compute
 from tipmi_cli.models.factory import load_network, new_body, new_unet
 from tipmi_cli.models.summarizer import summarize
-from tipmi_cli.training.compute import choose_compute
 
 IMAGES = Images.of(np.random.default_rng(0).integers(0, 255, (3, 32, 32, 3), np.uint8))
 TEXTS = Texts(["the good tea", "a very bad cold soup"])

@@ -7,32 +7,29 @@ import numpy as np
 import pytest
 import torch
 from torch.nn.functional import cross_entropy
+from toy import baseline_spec, training_data
 
-from tipmi_cli.data.values import Numbers
 from tipmi_cli.methods.baselines.dfr import refit
-from tipmi_cli.methods.baselines.gdro import GdroOptions, GroupDro
-from tipmi_cli.methods.baselines.irm import Irm, IrmOptions
+from tipmi_cli.methods.baselines.gdro import GroupDro
+from tipmi_cli.methods.baselines.irm import Irm
 from tipmi_cli.methods.baselines.jtt import Upsampled
 from tipmi_cli.methods.baselines.mcpm import Mcpm
-from tipmi_cli.methods.baselines.registry import BASELINES
-from tipmi_cli.methods.baselines.scpm import ScaledScpm, Scpm, ScpmOptions
-from tipmi_cli.methods.embedding import embed_mediators
+from tipmi_cli.methods.baselines.scpm import ScaledScpm, Scpm
 from tipmi_cli.methods.losses import LogitMatching
-from tipmi_cli.methods.mbm.mediators import dice, known_error
+from tipmi_cli.methods.mbm import dice, known_error
+from tipmi_cli.methods.method import embed_mediators, find_method
 from tipmi_cli.methods.plus.within_class import WithinClass
-from tipmi_cli.methods.training_data import TrainingData
 from tipmi_cli.metrics.kernels import kci_statistic
-from tipmi_cli.metrics.ranking import chance_deviation, macro_auroc
 from tipmi_cli.metrics.rouge import rouge_1
-from tipmi_cli.metrics.thresholds import choose_threshold
+from tipmi_cli.modalities.values import Numbers
+from tipmi_cli.targets.auroc import chance_deviation, macro_auroc
+from tipmi_cli.targets.classes import choose_threshold
 
 N = 40
 RANDOM = np.random.default_rng(0)
 Y, V = np.arange(N) % 2, (RANDOM.random(N) < 0.35).astype(np.int64)
 EVERYONE = np.arange(N)
-DATA = TrainingData(
-    Numbers(np.zeros((N, 1))), Y, 2, EVERYONE, EVERYONE, EVERYONE[:0], V[:, None], None, None, np.ones(N, bool)
-)
+DATA = training_data(np.zeros((N, 1)), Y, V, N)
 LOGITS, FEATURES = (torch.tensor(RANDOM.normal(size=(N, width)), dtype=torch.float32) for width in (2, 5))
 BATCHES = {
     "every group": EVERYONE,
@@ -58,7 +55,7 @@ def loss_of(objective, rows, outputs=LOGITS):
 
 @each_batch
 def test_group_dro(rows):
-    objective = GroupDro(DATA, GdroOptions(eta=0.5, adjustment=2))
+    objective = GroupDro(DATA, baseline_spec("gdro", eta=0.5, adjustment=2))
     groups = [(y == Y) & (v == V) for y in (0, 1) for v in (0, 1)]
     losses = [risk(rows[group[rows]]).item() if group[rows].any() else 0 for group in groups]
     q = [0.25] * 4
@@ -70,7 +67,7 @@ def test_group_dro(rows):
 
 
 def test_group_dro_samples_the_groups_equally():
-    objective, generator = GroupDro(DATA, GdroOptions()), torch.Generator().manual_seed(0)
+    objective, generator = GroupDro(DATA, baseline_spec("gdro")), torch.Generator().manual_seed(0)
     drawn = torch.cat([objective.sample(torch.arange(N), generator) for _ in range(200)])
     assert np.bincount(DATA.cells[drawn]) / len(drawn) == pytest.approx([0.25] * 4, abs=0.02)
 
@@ -87,7 +84,7 @@ def test_irm(rows, environments):
         if len(part) > 1
     ]
     mean_risk = np.mean([risk(part).item() for part in parts])
-    objective = Irm(DATA, IrmOptions(alpha=3, environments=environments))
+    objective = Irm(DATA, baseline_spec("irm", alpha=3, environments=environments))
     assert loss_of(objective, rows) == pytest.approx(mean_risk, rel=1e-5)
     objective.progress = 0.5
     assert loss_of(objective, rows) == pytest.approx((mean_risk + 3 * np.mean(products or [0])) / 3, rel=1e-4)
@@ -106,7 +103,7 @@ def test_scpm(rows, marginal):
         return mean_kernel(first, first) + mean_kernel(second, second) - 2 * mean_kernel(first, second)
 
     penalty = mmd(rows) if marginal else sum((y == Y).mean() * mmd(rows[Y[rows] == y]) for y in (0, 1))
-    objective = Scpm(DATA, ScpmOptions(alpha=4, sigma=2, marginal=marginal))
+    objective = Scpm(DATA, baseline_spec("scpm", alpha=4, sigma=2, marginal=marginal))
     outputs = torch.cat([LOGITS, FEATURES], dim=1)
     assert loss_of(objective, rows, outputs) == pytest.approx(risk(rows).item() + 4 * penalty, rel=1e-4)
 
@@ -116,10 +113,10 @@ def test_scpm(rows, marginal):
 def test_scaled_scpm(rows, on):
     def plain_penalty(points, slack):
         points = 10 * points / (torch.cdist(points[rows], points[rows]).square().mean() + slack).sqrt()
-        return loss_of(Scpm(DATA, ScpmOptions()), rows, torch.cat([LOGITS, points], dim=1)) - risk(rows).item()
+        return loss_of(Scpm(DATA, baseline_spec("scpm")), rows, torch.cat([LOGITS, points], dim=1)) - risk(rows).item()
 
     penalty = plain_penalty(LOGITS - LOGITS.mean(1, keepdim=True), 1) + (on == "features") * plain_penalty(FEATURES, 0)
-    loss = loss_of(ScaledScpm(DATA, ScpmOptions(on=on)), rows, torch.cat([LOGITS, FEATURES], dim=1))
+    loss = loss_of(ScaledScpm(DATA, baseline_spec("scpm", on=on)), rows, torch.cat([LOGITS, FEATURES], dim=1))
     assert loss == pytest.approx(risk(rows).item() + penalty, rel=1e-4)
 
 
@@ -141,7 +138,7 @@ def naive_kci(f, y, m):
 
 @each_batch
 def test_mcpm(rows):
-    loss = loss_of(Mcpm(Y, FEATURES[:, :2], 5), rows)
+    loss = loss_of(Mcpm(DATA, FEATURES[:, :2], 5), rows)
     varied = len(set(Y[rows])) > 1
     statistic = naive_kci((LOGITS[:, 1:] - LOGITS[:, :1])[rows] / 2, Y[rows, None], FEATURES[rows, :2]) if varied else 0
     assert loss == pytest.approx(risk(rows).item() + 5 * statistic * len(rows) / 256, rel=2e-4)
@@ -183,11 +180,11 @@ def test_the_kernel_penalties_have_one_size_at_any_width(seed):
 
     mcpm, scpm = [], []
     for width in (2, 16, 256, 2048):
-        objective = Mcpm(y, widened(m, width), 1)
+        objective = Mcpm(data, widened(m, width), 1)
         mcpm.append(penalty(objective, leaning))
         assert mcpm[-1] > 5 * penalty(objective, fair)
         features = widened(np.column_stack([m[:, 0], 3 * v]), width)
-        scpm.append(penalty(ScaledScpm(data, ScpmOptions(alpha=1)), torch.cat([0 * fair, features], dim=1)))
+        scpm.append(penalty(ScaledScpm(data, baseline_spec("scpm", alpha=1)), torch.cat([0 * fair, features], dim=1)))
     assert all(0.05 < max(sizes) < 2 * min(sizes) for sizes in (mcpm, scpm))
 
 
@@ -238,11 +235,11 @@ def test_chance_deviation_is_that_of_random_scores():
 def test_epochs_are_judged_by_the_worst_group():
     wrong = LOGITS.argmax(1).numpy() != Y
     worst = max(wrong[DATA.cells == cell].mean() for cell in range(4))
-    assert GroupDro(DATA, GdroOptions()).validate(LOGITS, torch.arange(N)) == pytest.approx(worst, abs=1e-3)
+    assert GroupDro(DATA, baseline_spec("gdro")).validate(LOGITS, torch.arange(N)) == pytest.approx(worst, abs=1e-3)
 
 
 def test_jtt_draws_and_judges_its_errors_more():
-    objective, generator = Upsampled(Y, torch.tensor(1.0 + 4 * V).float()), torch.Generator().manual_seed(0)
+    objective, generator = Upsampled(DATA, torch.tensor(1.0 + 4 * V).float()), torch.Generator().manual_seed(0)
     drawn = torch.cat([objective.sample(torch.arange(N), generator) for _ in range(200)])
     repeated = np.repeat(EVERYONE, 1 + 4 * V)
     assert V[drawn].mean() == pytest.approx(V[repeated].mean(), abs=0.02)
@@ -262,7 +259,7 @@ def test_mediators_are_scaled_by_the_training_rows_alone():
 
 def test_each_recipe_has_its_authors_schedule():
     def adjusted(name, recipe):
-        return BASELINES[name].adjust({"recipe": recipe, "epochs": 100})
+        return find_method(name).adjust({"recipe": recipe, "epochs": 100})
 
     assert adjusted("mcpm", "paper") == {"batch_size": 256, "epochs": 100, "lr": 1e-5}
     assert adjusted("scpm", "quick") == {"batch_size": 256, "epochs": 200, "keep": "best"}

@@ -7,14 +7,13 @@ import torch
 from toy import prepare_toy, site, toy_source
 
 from tipmi_cli.data.prepare import prepare
-from tipmi_cli.data.values import Images
-from tipmi_cli.methods.plus.calibration import calibrate
-from tipmi_cli.methods.plus.context import context_swap
-from tipmi_cli.methods.plus.patches import are_scattered, patch_swap
-from tipmi_cli.methods.plus.suspects import find_suspects
+from tipmi_cli.data.spec import PrepareSpec
+from tipmi_cli.methods.plus.images import are_scattered, context_swap, patch_swap
+from tipmi_cli.methods.plus.suspects import find_suspects, swap_words
 from tipmi_cli.methods.plus.tones import matched
-from tipmi_cli.methods.plus.words import swap_words
-from tipmi_cli.methods.runs import load_run
+from tipmi_cli.methods.plus.within_class import calibrate
+from tipmi_cli.methods.runs import read_run
+from tipmi_cli.modalities.values import Images
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.tabular import Mlp
 
@@ -25,7 +24,7 @@ def work(tmp_path):
 
 
 def remedies(work, name="tipmi-plus"):
-    return load_run(work / "runs" / name).manifest.details["remedies"]
+    return read_run(work / "runs" / name).manifest.details["remedies"]
 
 
 def test_a_shortcut_is_a_suspect_and_an_equally_strong_real_sign_is_not():
@@ -94,7 +93,7 @@ def test_plus_swaps_tones_only_where_a_scanner_goes_with_the_label(tipmi, work, 
         return examples
 
     source = toy_source("image", "numbers", rows=800, sites={"site": site(agreement)})
-    prepare(replace(source, decode=tint), work, 0, [])
+    prepare(PrepareSpec(work=work), replace(source, decode=tint))
     tipmi("teach", "--folds", 2, "--epochs", 3)
     tipmi("distill", "--plus", "--epochs", 1)
     tones = [swapped for swapped in remedies(work)["swapped"] if "tones" in swapped]

@@ -2,15 +2,23 @@ import ast
 import os
 import subprocess
 import sys
+from graphlib import TopologicalSorter
+from itertools import chain
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pandas as pd
 import pytest
 
-from tipmi_cli.artifacts.csv_files import write_csv
+from tipmi_cli.commands.app import PANELS
+from tipmi_cli.sources.specs import SOURCES
+from tipmi_cli.store.writing import write_csv
 
 ROOT = Path(__file__).parents[1]
-LAYERS = "commands studies deployment evaluation methods training models sources data metrics artifacts"
+LAYERS = """
+    commands studies deployment simulation evaluation methods training models sources data modalities targets metrics
+    tables store
+"""
 
 
 def test_help_imports_nothing_heavy():
@@ -23,13 +31,32 @@ def test_help_imports_nothing_heavy():
     assert "distill" in result.stdout and "--oai-dir" in result.stdout
 
 
-def test_imports_point_down_the_layers():
-    layers = LAYERS.split()
-    for depth, layer in enumerate(layers):
-        for path in (ROOT / "tipmi_cli" / layer).rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("tipmi_cli."):
-                    assert node.module.split(".")[1] not in layers[:depth], f"{path} imports {node.module}"
+def imports():
+    """Each module's imports from the package, those inside functions included."""
+    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("tipmi_cli/**/*.py")}
+    found = {}
+    for module, path in modules.items():
+        nodes = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        named = {name for node in nodes for it in node.names for name in (node.module, f"{node.module}.{it.name}")}
+        found[module] = named & modules.keys()
+    return found
+
+
+def test_imports_point_down_the_layers_and_make_no_cycle():
+    layers, found = LAYERS.split(), imports()
+    assert set(layers) == {path.parent.name for path in ROOT.glob("tipmi_cli/*/__init__.py")}
+    depths = {"__init__": -1, "__main__": -1, "api": -1} | {layer: depth for depth, layer in enumerate(layers)}
+    for module, imported in found.items():
+        own = depths.get(module.split(".")[1], len(layers))
+        assert not [it for it in imported if depths.get(it.split(".")[1], len(layers)) < own], module
+    TopologicalSorter(found).prepare()
+
+
+@pytest.mark.parametrize("spec", [*SOURCES.values(), *chain(*PANELS.values())], ids=lambda spec: spec.command)
+def test_every_command_has_its_help_and_its_stage(tipmi, spec):
+    assert spec.model_fields["work"].description[:12] in tipmi(*spec.command.split(), "--help").out
+    assert all(field.description for field in spec.model_fields.values())
+    assert callable(resolve_name(f"tipmi_cli.{spec.stage}"))
 
 
 @pytest.mark.parametrize(("shell", "file"), [("bash", "tipmi.bash"), ("zsh", "_tipmi"), ("fish", "tipmi.fish")])

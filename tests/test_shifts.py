@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
-from tipmi_cli.data.shortcuts import Shortcut
+from tipmi_cli.data.shortcuts import Shortcut, by_column
 from tipmi_cli.evaluation import measures
 from tipmi_cli.evaluation.figures import slices
-from tipmi_cli.evaluation.notes import notes_on
-from tipmi_cli.evaluation.shifts import shifts_of
-from tipmi_cli.evaluation.units import units_of
+from tipmi_cli.evaluation.measures import notes_on
+from tipmi_cli.evaluation.shifts import scored_rows, shifts_of
+from tipmi_cli.targets.classes import target_of
 
 SQUARES, BOX = Shortcut("squares", True, 0.95, ["0", "1"]), Shortcut("black-box", True, 0.8, ["0", "1"])
 SITE = Shortcut("site", False, None, ["north", "south"])
@@ -24,16 +24,17 @@ def scored(*shortcuts, count=600, lean=1.0, keep=None, hold_out=None):
     random = np.random.default_rng(0)
     rows = pd.DataFrame({"id": range(count), "group": np.arange(count) // 2, "label": random.random(count) < 0.4})
     rows = rows.astype(int)
-    slots = dict(zip(("v1", "v2"), shortcuts, strict=False))
-    for slot, shortcut in slots.items():
-        rows[slot] = np.where(
+    named = by_column(shortcuts)
+    for column, shortcut in named.items():
+        rows[column] = np.where(
             random.random(count) < 0.5, rows["label"], random.integers(len(shortcut.values), size=count)
         )
     positions = np.arange(count) if keep is None else np.flatnonzero(keep(rows))
     manifest = SimpleNamespace(settings={"hold_out": hold_out})
-    units = units_of(SimpleNamespace(rows=rows, slots=slots, classes=["no", "yes"], manifest=manifest), positions)
+    dataset = SimpleNamespace(rows=rows, shortcuts=named, target=target_of(["no", "yes"]), manifest=manifest)
+    units = scored_rows(dataset, positions)
     logits = random.normal(size=count)[units.table["position"]] + 1.5 * units.labels - 1
-    logits = logits + lean * units.table[list(slots)].to_numpy() @ np.array([1, 0.6])[: len(slots)]
+    logits = logits + lean * units.table[list(named)].to_numpy() @ np.array([1, 0.6, 0.8])[: len(named)]
     positive = 1 / (1 + np.exp(-logits))
     return units, shifts_of(units, rows), np.stack([1 - positive, positive], axis=1)
 
@@ -47,7 +48,9 @@ def draw(units, point, random, size=60_000):
     return np.concatenate([random.choice(members[cell], count) for cell, count in wanted.items()])
 
 
-@pytest.mark.parametrize("shortcuts", [(SQUARES,), (SQUARES, BOX), (SITE,), (SQUARES, SITE), (SITE, SITE)])
+@pytest.mark.parametrize(
+    "shortcuts", [(SQUARES, SITE, SITE), (SQUARES,), (SQUARES, BOX), (SITE,), (SQUARES, SITE), (SITE, SITE)]
+)
 def test_weighted_shifts_agree_with_shifts_drawn_at_random(shortcuts):
     units, shifts, probabilities = scored(*shortcuts)
     grid = measures.bootstrap_aurocs(probabilities, units, shifts, 0).grid.dropna(axis=1)

@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from toy import prepare_toy, site, toy_source
 
+from tipmi_cli.data.painting import paint_text
 from tipmi_cli.data.prepare import prepare
-from tipmi_cli.data.text_shortcuts import paint_text
+from tipmi_cli.data.spec import PrepareSpec
 from tipmi_cli.errors import UserError
 
 CPU = torch.device("cpu")
@@ -54,12 +57,13 @@ def test_text_shortcuts_rewrite_whole_words():
 
 
 def test_the_observed_value_that_goes_with_the_positive_class_is_one(tmp_path):
-    assert prepare_toy(tmp_path / "a", sites={"site": site(0.9)}).shortcuts[0].values == ["west", "east"]
-    assert prepare_toy(tmp_path / "b", sites={"site": site(0.1)}).shortcuts[0].values == ["east", "west"]
+    assert prepare_toy(tmp_path / "a", sites={"site": site(0.9)}).shortcuts["v1"].values == ["west", "east"]
+    assert prepare_toy(tmp_path / "b", sites={"site": site(0.1)}).shortcuts["v1"].values == ["east", "west"]
 
 
 def test_a_leaking_mediator_gains_a_column_that_follows_v1(tmp_path):
-    dataset = prepare(toy_source("image", "numbers", rows=600), tmp_path, shortcuts=["squares"], mediator_leak=0.75)
+    source = replace(toy_source("image", "numbers", rows=600), mediator_leak=0.75)
+    dataset = prepare(PrepareSpec(work=tmp_path, shortcuts=["squares"]), source)
     leak = dataset.mediators(np.arange(600)).array[:, 3]
     assert (leak == dataset.rows["v1"]).mean() == pytest.approx(0.75, abs=0.05)
 
@@ -72,7 +76,7 @@ def test_a_leaking_mediator_gains_a_column_that_follows_v1(tmp_path):
         ({"shortcuts": ["background"], "input_kind": "image"}, "needs masks"),
         ({"shortcuts": ["background"], "input_kind": "image", "mediator_kind": "mask"}, "--backgrounds"),
         ({"shortcuts": ["stripes"]}, "no shortcut 'stripes'"),
-        ({"shortcuts": ["a-to"], "input_kind": "text", "correlation": [1.2]}, "probability"),
+        ({"shortcuts": ["a-to"], "input_kind": "text", "correlation": [1.2]}, "cannot be 1.2"),
         ({"shortcuts": ["a-to"], "input_kind": "text", "correlation": [0.9, 0.8]}, "one value per shortcut"),
         ({"correlation": [0.9]}, "one value per shortcut"),
     ],

@@ -9,16 +9,14 @@ import pytest
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV
 
-from tipmi_cli.simulation import experiment, generator
-from tipmi_cli.simulation.generator import draw
-from tipmi_cli.simulation.methods import rmse_by_method, soft_labels
-from tipmi_cli.simulation.report import format_table, quartiles
-from tipmi_cli.simulation.ridge import Ridge
+from tipmi_cli.simulation import experiment, methods
+from tipmi_cli.simulation.experiment import format_table, quartiles
+from tipmi_cli.simulation.methods import Ridge, draw, rmse_by_method, soft_labels
 
 
 @pytest.fixture
 def few_rows(monkeypatch):
-    monkeypatch.setattr(generator, "TRAIN_ROWS", 63)
+    monkeypatch.setattr(methods, "TRAIN_ROWS", 63)
 
 
 def correlation(left, right):
@@ -40,7 +38,8 @@ def test_selection_matches_a_grid_search_with_uneven_folds(few_rows):
     search = GridSearchCV(KernelRidge(kernel="poly", degree=5), {"alpha": penalties}, scoring="neg_mean_squared_error")
     search.fit(train.inputs, train.mediators)
     ridge = Ridge(train.inputs, penalties=penalties)
-    np.testing.assert_allclose(ridge.validation_errors(train.mediators), -search.cv_results_["mean_test_score"], 1e-6)
+    errors = ridge._errors(ridge._coefficients(train.mediators))
+    np.testing.assert_allclose(errors, -search.cv_results_["mean_test_score"], 1e-6)
     assert ridge.fit(train.mediators).penalty == search.best_params_["alpha"]
 
 

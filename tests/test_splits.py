@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toy import prepare_toy, site, toy_source
 
-from tipmi_cli.data.copies import chain_groups
 from tipmi_cli.data.prepare import prepare
-from tipmi_cli.data.splits import assign_folds, assign_splits, deal
+from tipmi_cli.data.spec import PrepareSpec
+from tipmi_cli.data.splits import assign_folds, assign_splits, chain_groups, divide_groups
 from tipmi_cli.errors import UserError
-from tipmi_cli.sources.digits import digits_source
+from tipmi_cli.sources.specs import DigitsSpec
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)
@@ -20,7 +20,7 @@ from tipmi_cli.sources.digits import digits_source
 def test_neither_a_group_nor_an_input_is_ever_divided(rows, seed):
     table = pd.DataFrame(rows, columns=["group", "input", "label"]).astype({"group": str})
     chained = chain_groups(table["group"], table["input"])
-    table["part"] = deal(chained, table["label"].to_numpy(), [0.6, 0.2, 0.2], np.random.default_rng(seed))
+    table["part"] = divide_groups(chained, table["label"].to_numpy(), [0.6, 0.2, 0.2], np.random.default_rng(seed))
     assert table.groupby("group")["part"].nunique().max() == 1
     assert table.groupby("input")["part"].nunique().max() == 1
 
@@ -60,7 +60,7 @@ def test_a_rare_class_names_the_folds_that_work():
 
 
 def test_no_background_crosses_a_split(tmp_path):
-    dataset = prepare(digits_source(16), tmp_path)
+    dataset = prepare(DigitsSpec(size=16, work=tmp_path))
     picks = np.load(dataset.path / "placements.npz")["background"]
     images = np.load(dataset.source / "backgrounds.npy")
     used = {
@@ -93,11 +93,11 @@ def test_a_changed_source_file_is_noticed(tipmi, tmp_path):
     table = tmp_path / "table.csv"
     table.write_text("first")
     source = replace(toy_source("numbers", "numbers"), files=[table])
-    prepare(source, tmp_path / "tipmi-work")
+    prepare(PrepareSpec(), source)
     table.write_text("second")
     assert "table.csv changed" in tipmi("baseline", "l2", "--epochs", 1).err
     with pytest.raises(UserError, match="stale"):
-        prepare(source, tmp_path / "tipmi-work")
+        prepare(PrepareSpec(), source)
 
 
 def split_of(groups, labels, seed, **observed):
@@ -143,7 +143,7 @@ def test_a_giant_group_trains_and_is_named(tipmi):
     pd.DataFrame({"x": range(300), "y": [0, 1] * 150, "who": patients}).to_csv("t.csv", index=False)
     said = tipmi(*["prepare", "custom", "--table", "t.csv", "--input", "x", "--label", "y", "--group", "who"]).err
     rows = pd.read_parquet("tipmi-work/dataset/rows.parquet")
-    assert "'unknown' holds 90%" in said and rows["split"][0] == "train" and rows["split"].nunique() == 3
+    assert "holds 90%" in said and "'unknown'" in said and rows["split"][0] == "train" and rows["split"].nunique() == 3
 
 
 @pytest.mark.parametrize("columns", ["age,sex", "note --input-kind text"])

@@ -9,11 +9,13 @@ from unittest.mock import Mock
 import numpy as np
 import pandas as pd
 import pytest
+from own_data import write_study
 
 from tipmi_cli.commands.app import run
-from tipmi_cli.commands.study import program
-from tipmi_cli.studies import selection
+from tipmi_cli.studies import job
 from tipmi_cli.studies import study as studies
+from tipmi_cli.studies.file import read_study
+from tipmi_cli.studies.plan import plan
 
 SOURCE = "sources: {digits: {prepare: {size: 16}}}\ntrain: {epochs: 1, precision: fp32}\nteach: {folds: 2, epochs: 1}\n"
 FIVE_SETTINGS = """
@@ -42,10 +44,10 @@ def in_process(monkeypatch):
     """Runs the stages here and in order, sparing a worker's start, and lists them."""
     ran = []
 
-    def run_stages(stages, job, jobs):
+    def run_stages(stages, work, jobs):
         ran.extend(stages)
         for stage in stages:
-            job(stage)
+            work(stage)
 
     monkeypatch.setattr(studies, "run_locally", run_stages)
     return ran
@@ -174,23 +176,23 @@ def test_selection_balances_the_shortcuts_unless_a_run_lacks_that_figure(tipmi, 
 def test_the_best_mediator_model_is_selected(monkeypatch, measure, best):
     grid = [Mock(rule="mediator", value=value) for value in (0.5, 0.2, 0.8)]
     monkeypatch.setattr(
-        selection,
+        job,
         "_details",
         lambda run: {"mediator_quality": {"measure": measure, "value": run.value}, "validation": {"auroc": 0.5}},
     )
-    assert selection.selected(grid).value == best
+    assert job.selected(grid).value == best
 
 
 def test_the_papers_study_keeps_its_rules_and_image_sizes():
     file = Path(__file__).parents[1] / "examples/studies/paper.yaml"
-    trials = [trial for trial in studies.PlannedStudy.of(file, Path("work"), program(), None).trials if trial.seed == 0]
+    trials = [trial for trial in plan(*read_study(file), file, Path("work")) if trial.seed == 0]
     rules = {(method, grid[0].rule) for trial in trials for method, grid in trial.runs.items()}
     assert rules == {
         *((method, "auroc") for method in ("tipmi", "tipmi-nc", "l2", "sd", "mcpm")),
         *((method, "worst-group-accuracy") for method in ("gdro", "scpm", "irm")),
         *((method, "mediator") for method in ("mbm", "mbm-cf")),
     }
-    small = {(trial.source, trial.setting) for trial in trials if "--size 128" in " ".join(trial.prepare.arguments)}
+    small = {(trial.source, trial.setting) for trial in trials if trial.prepare.spec.size == 128}
     assert small == {("waterbirds", "one-shortcut"), ("waterbirds", "unconfounded")}
     assert sum(not trial.prepare.after for trial in trials if trial.source == "waterbirds") == 2
 
@@ -209,3 +211,34 @@ def test_only_adds_to_the_report(tipmi, tmp_path, in_process):
         summary = pd.read_csv("tipmi-work/studies/parts/summary.csv")
         assert " ".join(summary["setting"] + " " + summary["method"]) == reported
     assert not list(tmp_path.rglob("teachers"))
+
+
+def test_teachers_take_a_grid(tipmi, in_process):
+    write_sites()
+    source = Path("sites.yaml").read_text().partition("methods")[0]
+    Path("sites.yaml").write_text(
+        source + "teach: {folds: 2, lr: [1e-9, 1e-3], epochs: 3}\nmethods: {tipmi: {epochs: 3}}"
+    )
+    tipmi("study", "sites.yaml")
+    runs = pd.read_csv("tipmi-work/studies/sites/selection.csv")
+    assert runs["run"].str.endswith("1e-3").tolist() == runs["selected"].tolist() == [False, True]
+    assert len(list(Path().glob("tipmi-work/shared/teachers/*"))) == 4
+
+
+def test_a_file_added_to_a_sources_folder_is_noticed(tipmi, tmp_path, in_process):
+    write_study(tmp_path)
+    scans = sorted(tmp_path.glob("scans/*.jpg"))
+    for number, scan in enumerate(scans[:12]):
+        (tmp_path / f"scenes/{number % 2}").mkdir(parents=True, exist_ok=True)
+        scan.copy_into(tmp_path / f"scenes/{number % 2}")
+    columns = "table: study.csv, input: image, mediator: mask, label: finding, size: 16"
+    Path("s.yaml").write_text(
+        f"sources: {{custom: {{prepare: {{{columns}, shortcuts: background, backgrounds: scenes}}}}}}\n"
+        "methods: {l2: {epochs: 1}}"
+    )
+    tipmi("study", "s.yaml")
+    assert "stages are up to date" in tipmi("study", "s.yaml").err
+    scans[-1].copy_into(tmp_path / "scenes/0")
+    assert "--force" in tipmi("study", "s.yaml", status=1).err
+    tipmi("study", "s.yaml", "--force")
+    assert "stages are up to date" in tipmi("study", "s.yaml").err

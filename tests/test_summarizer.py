@@ -5,8 +5,8 @@ from reviews import examples_in, kaggle_table, write_kaggle
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tipmi_cli.models import summarizer
+from tipmi_cli.models.compute import choose_compute
 from tipmi_cli.sources.food.summaries import Summarizer, cached_summaries
-from tipmi_cli.training.compute import choose_compute
 
 WORDS = ["<pad>", "</s>", "<unk>", *map(str, range(200))]
 TEMPLATE = "{{ messages[0].content }}{% if add_generation_prompt %} 199{% endif %}"

@@ -9,8 +9,9 @@ import pytest
 from toy import prepare_toy, site
 
 from tipmi_cli.data.shortcuts import Shortcut
-from tipmi_cli.methods.runs import load_run
+from tipmi_cli.methods.runs import read_run
 from tipmi_cli.methods.teacher_quality import describe_quality
+from tipmi_cli.targets.classes import target_of
 
 FAST = ("--epochs", 3)
 
@@ -57,7 +58,7 @@ def test_test_rows_touch_no_training(tipmi, work):
         for command in (["teach"], ["distill"], ["mbm"]):
             tipmi(*command, *FAST, "--work", place)
     for name in ("tipmi", "mbm"):
-        runs = [load_run(place / "runs" / name) for place in (work, work / "other")]
+        runs = [read_run(place / "runs" / name) for place in (work, work / "other")]
         assert runs[0].threshold == runs[1].threshold
         assert len({(run.path / "model.safetensors").read_bytes() for run in runs}) == 1
 
@@ -131,9 +132,13 @@ def verdict(cells, leaks, seed=0, copies=1):
         labels + np.take(leaks, labels) * (sites == 1) + np.random.default_rng(seed).normal(size=len(labels))
     )
     rows = pd.DataFrame({"label": labels, "v1": sites, "group": range(len(labels)), "split": "train"})
-    dataset = SimpleNamespace(rows=pd.concat([rows] * copies), slots={"v1": Shortcut("site", False, None, [])})
-    soft = SimpleNamespace(logits=np.tile(logits, (copies, 1)), present=True, cross_fitted=True)
-    return list(describe_quality(soft, dataset))[-1]
+    dataset = SimpleNamespace(
+        rows=pd.concat([rows] * copies),
+        shortcuts={"v1": Shortcut("site", False, None, [])},
+        target=target_of(["class"] * len(cells)),
+        select=lambda split, usable: np.flatnonzero(usable),
+    )
+    return list(describe_quality(np.tile(logits, (copies, 1)), True, dataset))[-1]
 
 
 def figures_in(line):
@@ -181,7 +186,7 @@ def test_rows_without_a_mediator_serve_the_baselines_only(tipmi, work):
     tipmi("distill", *FAST)
     tipmi("baseline", "l2", *FAST)
     tipmi("baseline", "l2", *FAST, "--rows", "with-mediator", "--name", "even")
-    used = [load_run(work / "runs" / name).manifest.details["train_rows"] for name in ("tipmi", "even", "l2")]
+    used = [read_run(work / "runs" / name).manifest.details["train_rows"] for name in ("tipmi", "even", "l2")]
     assert used == [rows["has_mediator"].sum(), rows["has_mediator"].sum(), len(rows)]
 
 
@@ -189,7 +194,7 @@ def test_without_cross_fitting_the_student_is_tipmi_nc(tipmi, work):
     prepare_toy(work)
     assert "In-sample" in tipmi("teach", "--no-cross-fit", "--loss", "mse", *FAST).err
     tipmi("distill", *FAST)
-    assert load_run(work / "runs/tipmi-nc").manifest.details["teacher"] == "nc"
+    assert read_run(work / "runs/tipmi-nc").manifest.details["teacher"] == "nc"
     assert "takes no --folds" in tipmi("teach", "--no-cross-fit", "--folds", 3, status=2).err
 
 

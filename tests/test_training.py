@@ -9,12 +9,12 @@ import pytest
 import torch
 from toy import prepare_toy
 
-from tipmi_cli.methods.runs import load_run
+from tipmi_cli.methods.runs import read_run
+from tipmi_cli.models.compute import choose_compute
 from tipmi_cli.training import loop
-from tipmi_cli.training.batches import batch_count, cut
 from tipmi_cli.training.checkpoints import Checkpoint
-from tipmi_cli.training.compute import choose_compute
-from tipmi_cli.training.settings import Task, recipe_values
+from tipmi_cli.training.loop import batch_count, cut
+from tipmi_cli.training.recipes import Shape, recipe_values
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_an_interrupted_run_ends_where_an_uninterrupted_one_does(tipmi, work, mo
     prepare_toy(work, *kinds, shortcuts=["squares" if kinds[0] == "image" else "a-to"])
     tipmi("teach", "--epochs", 1, "--folds", 2)
     command = (*command, "--epochs", 3, *(("--model", text_models["bert"]) if kinds[0] == "text" else ()))
-    monkeypatch.setattr("tipmi_cli.methods.plus.patches.SCOUT_EXAMPLES", 200)
+    monkeypatch.setattr("tipmi_cli.methods.plus.images.SCOUT_EXAMPLES", 200)
     tipmi(*command, "--name", "whole")
 
     monkeypatch.setenv("TIPMI_CHECKPOINT_SECONDS", "0")
@@ -165,7 +165,7 @@ def test_flags_beat_the_file_and_the_file_beats_the_recipe(tipmi, work, tmp_path
     prepare_toy(work)
     (tmp_path / "c.yaml").write_text("\ufeffRecipe: paper\r\nlr: 1e-3\r\nepochs: 7\r\nbatch-size: 16\r\nname: NO\r\n")
     tipmi("baseline", "l2", "--config", "c.yaml", "--epochs", 2)
-    settings = load_run(work / "runs/NO").manifest.settings
+    settings = read_run(work / "runs/NO").manifest.settings
     assert [settings[key] for key in ("lr", "epochs", "batch_size", "schedule")] == [1e-3, 2, 16, "constant"]
 
 
@@ -174,9 +174,11 @@ def test_flags_beat_the_file_and_the_file_beats_the_recipe(tipmi, work, tmp_path
     [
         (("--max-length", 9), None, "--max-length applies to text"),
         (("--known", "v1"), None, "--known is not a setting of l2"),
-        (("--lr", "nan"), None, "--lr cannot be nan"),
-        (("--epochs", 0), None, "--epochs cannot be 0"),
+        (("--lr", "nan"), None, "--lr cannot be 'nan'"),
+        (("--epochs", 0), None, "--epochs cannot be '0'"),
         (("--model", "resnet18"), None, "read by the model mlp"),
+        (("--pretrained",), None, "mlp has no pretrained weights"),
+        (("--precision", "bf16"), None, "float32"),
         (("--device", "tpu"), None, "--device takes"),
         (("--device", "cuda:99"), None, "no GPU 99"),
         (("--name", "../out"), None, "cannot be a name"),
@@ -226,8 +228,8 @@ def test_a_newer_format_is_refused(tipmi, work):
 
 
 def test_the_paper_recipe_is_appendix_e():
-    tasks = Task("image", 1, 256), Task("image", 1, 256, measured=True), Task("text", 1)
-    recipes = [recipe_values("paper", task) for task in tasks]
+    pairs = ("image", "mask"), ("image", "numbers"), ("text", "text")
+    recipes = [recipe_values("paper", Shape("paper", *pair, 1, 256)) for pair in pairs]
     assert [(recipe["lr"], recipe["epochs"]) for recipe in recipes] == [(1e-5, 100), (1e-4, 100), (1e-5, 10)]
 
 
@@ -251,5 +253,5 @@ def test_training_on_cuda_learns(tipmi, work, command):
     prepare_toy(work, "image", "mask", ["squares"], rows=400)
     tipmi("teach", "--folds", 2, "--device", "cuda")
     tipmi(*command, "--device", "cuda", "--name", "gpu")
-    details = load_run(work / "runs/gpu").manifest.details
+    details = read_run(work / "runs/gpu").manifest.details
     assert details["compute"]["device"] != "cpu" and details["validation"]["auroc"] > 0.7

@@ -6,8 +6,7 @@ import pytest
 from PIL import Image
 
 from tipmi_cli.data.dataset import Dataset
-from tipmi_cli.sources.waterbirds.birds import is_waterbird
-from tipmi_cli.sources.waterbirds.places import find_places
+from tipmi_cli.sources.waterbirds.download import find_places, is_waterbird
 
 SPECIES = {
     "001.Black_footed_Albatross": 1,
@@ -105,7 +104,7 @@ def test_cub_with_its_masks_beside_or_inside(tipmi, tmp_path, masks, named):
     tipmi("prepare", "waterbirds", "--cub-dir", named, "--backgrounds", write_places(tmp_path / "places"), "--size", 16)
     dataset = Dataset(tmp_path / "tipmi-work/dataset")
     assert list(dataset.rows["label"]) == [SPECIES[file.split("/")[0]] for file in BIRDS]
-    assert [shortcut.name for shortcut in dataset.shortcuts] == ["background", "squares"]
+    assert [shortcut.name for shortcut in dataset.shortcuts.values()] == ["background", "squares"]
     assert_aligned(dataset)
     values = pd.read_parquet(dataset.source / "backgrounds.parquet")["value"]
     assert list(np.load(dataset.source / "backgrounds.npy")[:, 0, 0].argmax(axis=1)) == list(values + 1)
@@ -133,7 +132,7 @@ def test_the_ready_made_folder_keeps_its_labels_splits_and_places(tipmi, tmp_pat
     assert bare.mediator is None
     assert_aligned(masked)
     for dataset in (bare, masked):
-        assert [(shortcut.name, shortcut.injected) for shortcut in dataset.shortcuts] == [("place", False)]
+        assert [(shortcut.name, shortcut.injected) for shortcut in dataset.shortcuts.values()] == [("place", False)]
         assert list(dataset.rows["split"]) == [["train", "val", "test"][split] for split in metadata["split"]]
         np.testing.assert_array_equal(dataset.rows[["label", "v1"]], metadata[["y", "place"]])
 

@@ -3,9 +3,16 @@
 import numpy as np
 import pandas as pd
 
-from tipmi_cli.data.examples import Examples, Modality, Source
-from tipmi_cli.data.image_writer import ImageWriter
+from tipmi_cli.data.examples import Examples, Source
 from tipmi_cli.data.prepare import prepare
+from tipmi_cli.data.spec import PrepareSpec
+from tipmi_cli.methods.method import TrainingData, find_method
+from tipmi_cli.methods.specs import BaselineSpec
+from tipmi_cli.modalities.base import Column
+from tipmi_cli.modalities.pictures import ImageWriter
+from tipmi_cli.modalities.values import Numbers
+from tipmi_cli.targets.classes import target_of
+from tipmi_cli.training.recipes import Shape
 
 SIZE = 16
 WORDS = ["the", "be", "a", "to", "and", "good", "bad", "tea", "soup", "very", "cold", "warm", "summarize"]
@@ -39,7 +46,7 @@ def toy_source(input_kind, mediator_kind, rows=120, classes=2, lacking=0, sites=
 def _modality(kind, path, strength, random):
     if kind == "numbers":
         values = strength[:, None] + random.normal(0, 0.2, (len(strength), 3))
-        return Modality(kind, values.astype(np.float32), {"names": ["a", "b", "c"]})
+        return Column(kind, values.astype(np.float32), {"names": ["a", "b", "c"]})
     if kind == "text":
         texts = [
             " ".join(
@@ -52,19 +59,20 @@ def _modality(kind, path, strength, random):
             )
             for value in strength
         ]
-        return Modality(kind, texts)
+        return Column(kind, texts)
     with ImageWriter(path, SIZE, 1 if kind == "mask" else 3) as writer:
         for value in strength:
             side = int(np.clip(4 + 3 * value, 2, 11))
             image = np.zeros((SIZE, SIZE, 1), np.uint8)
             image[4 : 4 + side, 4 : 4 + side] = 255
             writer.append(image if kind == "mask" else image // 2 + random.integers(40, 90, (SIZE, SIZE, 3), np.uint8))
-    return Modality(kind, preprocessing={"reader": "image", "size": SIZE})
+    return Column(kind, preprocessing={"reader": "image", "size": SIZE})
 
 
 def prepare_toy(work, input_kind="numbers", mediator_kind="numbers", shortcuts=(), correlation=(), seed=0, **toy):
     source = toy_source(input_kind, mediator_kind, **toy)
-    return prepare(source, work, seed, list(shortcuts), list(correlation), force=True)
+    drawn = {"shortcuts": list(shortcuts) or None, "correlation": list(correlation) or None}
+    return prepare(PrepareSpec.parse({"work": work, "seed": seed, "force": True, **drawn}), source)
 
 
 def site(agreement, seed=1):
@@ -104,3 +112,16 @@ def save_text_models(folder):
         model.save_pretrained(folder / name)
         tokenizer.save_pretrained(folder / name)
     return {"bert": folder / "bert", "t5": folder / "t5"}
+
+
+def training_data(inputs, labels, known, train, mediators=None):
+    """Of two classes. The first `train` rows train, and the rest validate."""
+    rows = np.arange(len(labels))
+    shape = Shape("quick", "numbers", "numbers", train)
+    parts = rows, rows[:train], rows[train:], known[:, None], shape, rows >= 0, mediators
+    return TrainingData(Numbers(inputs), labels, target_of(["no", "yes"]), *parts)
+
+
+def baseline_spec(name, recipe="quick", rows=1000, **options):
+    spec = BaselineSpec.parse({"method": name, **options})
+    return find_method(name).resolve(spec, Shape(recipe, "numbers", "numbers", rows))[0]

@@ -1,20 +1,53 @@
 """Train classifiers that ignore shortcuts."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tipmi_cli.errors import UserError
+from tipmi_cli.errors import Failure, UserError
 
 if TYPE_CHECKING:
+    from tipmi_cli.api import (
+        baseline,
+        distill,
+        evaluate,
+        export,
+        fetch,
+        inspect,
+        mbm,
+        predict,
+        prepare,
+        simulate,
+        study,
+        teach,
+    )
     from tipmi_cli.deployment.predictor import load_run
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "load_run"]
+__all__ = [
+    "Failure",
+    "UserError",
+    "baseline",
+    "distill",
+    "evaluate",
+    "export",
+    "fetch",
+    "inspect",
+    "load_run",
+    "mbm",
+    "predict",
+    "prepare",
+    "simulate",
+    "study",
+    "teach",
+]
 
 
 def __getattr__(name: str) -> object:
-    """Torch is imported on first use, so that the command line starts quickly."""
-    if name == "load_run":
-        from tipmi_cli.deployment.predictor import load_run
+    """Imported on first use, so that the command line starts quickly."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(".deployment.predictor" if name == "load_run" else ".api", __name__), name)
 
-        return load_run
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+def __dir__() -> list[str]:
+    return __all__

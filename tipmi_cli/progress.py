@@ -4,8 +4,12 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 LOG_EVERY_SECONDS = 30
+
+_collected: ContextVar[list[str]] = ContextVar("warnings")
 
 
 def is_lead() -> bool:
@@ -16,6 +20,18 @@ def is_lead() -> bool:
 def say(message: str) -> None:
     if is_lead():
         print(message, file=sys.stderr, flush=True)
+
+
+def warn(message: str, rows: str = "") -> None:
+    """The artifact that is being built keeps `message`. `rows` names examples, so it is printed and never kept."""
+    _collected.get([]).append(message)
+    say(f"Warning: {message} {rows}".rstrip())
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    with _collected.set(found := list[str]()):
+        yield found
 
 
 def track[Item](items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:

@@ -1,1 +1,1 @@
-"""The command line: each file parses, imports lazily and calls one function."""
+"""The command line: parse into a spec, run it, and turn errors into messages."""

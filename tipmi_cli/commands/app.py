@@ -1,77 +1,57 @@
 """The `tipmi` program: its commands, and the one place that turns errors into messages."""
 
-import errno
 import sys
 from collections.abc import Sequence
-from types import ModuleType
 
 import typer
 
-from tipmi_cli.commands import (
-    baseline,
-    demo,
-    distill,
-    evaluate,
-    export,
-    fetch,
-    inspect,
-    mbm,
-    predict,
-    simulate,
-    study,
-    teach,
-)
-from tipmi_cli.commands.prepare import custom, digits, food, koa, waterbirds
+from tipmi_cli.commands.flags import command
+from tipmi_cli.deployment.specs import ExportSpec, InspectSpec, PredictSpec
 from tipmi_cli.errors import Failure, UserError
-from tipmi_cli.memory import memory_advice
+from tipmi_cli.evaluation.spec import EvaluateSpec
+from tipmi_cli.methods.specs import BaselineSpec, DistillSpec, MbmSpec, TeachSpec
 from tipmi_cli.parallel import limit_library_threads
+from tipmi_cli.simulation.spec import SimulateSpec
+from tipmi_cli.sources.specs import SOURCES
+from tipmi_cli.spec import Spec
+from tipmi_cli.studies.specs import DemoSpec, FetchSpec, StudySpec
 
-# Locals stay out of tracebacks: they can hold patient data.
-app = typer.Typer(
-    help="Train classifiers that ignore shortcuts.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-sources = typer.Typer(help="Turn a source into the workspace's dataset.", no_args_is_help=True)
-
-
-def _register(group: typer.Typer, panel: str | None, *modules: ModuleType) -> None:
-    for module in modules:
-        group.command(module.__name__.rpartition(".")[2], rich_help_panel=panel)(module.command)
+PANELS: dict[str, list[type[Spec]]] = {
+    "Start": [DemoSpec, InspectSpec],
+    "Train and compare": [TeachSpec, DistillSpec, MbmSpec, BaselineSpec, EvaluateSpec],
+    "Deploy": [PredictSpec, ExportSpec],
+    "Experiments": [StudySpec, FetchSpec, SimulateSpec],
+}
 
 
-_register(app, "Start", demo, inspect)
-app.add_typer(sources, name="prepare", rich_help_panel="Start")
-_register(sources, None, custom, digits, koa, waterbirds, food)
-_register(app, "Train and compare", teach, distill, mbm, baseline, evaluate)
-_register(app, "Deploy", predict, export)
-_register(app, "Experiments", study, fetch, simulate)
+def program() -> typer.Typer:
+    # Locals stay out of tracebacks: they can hold patient data.
+    app = typer.Typer(
+        help="Train classifiers that ignore shortcuts.",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    sources = typer.Typer(help="Turn a source into the workspace's dataset.", no_args_is_help=True)
+    app.add_typer(sources, name="prepare", rich_help_panel="Start")
+    for name, source in SOURCES.items():
+        sources.command(name)(command(source))
+    for panel, specs in PANELS.items():
+        for spec in specs:
+            app.command(spec.command, rich_help_panel=panel)(command(spec))
+    return app
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run one command line and return its exit status."""
     try:
-        with memory_advice():
-            app(arguments, prog_name="tipmi")
+        program()(arguments, prog_name="tipmi")
     except SystemExit as stop:
         return int(stop.code or 0)
-    except UserError as error:
-        return _fail(str(error), 2)
-    except Failure as error:
-        return _fail(str(error), 1)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            return _fail("The disk is full or over quota. Finished artifacts are whole: free space and rerun.", 1)
-        if error.filename is not None:
-            return _fail(f"{error.filename}: {error.strerror}.", 2)
-        raise
+    except (UserError, Failure) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UserError) else 1
     return 0
-
-
-def _fail(message: str, status: int) -> int:
-    print(f"Error: {message}", file=sys.stderr)
-    return status
 
 
 def main() -> None:

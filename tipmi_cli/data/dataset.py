@@ -3,30 +3,29 @@
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from tipmi_cli.artifacts.fingerprints import fingerprint
-from tipmi_cli.artifacts.manifest import has_manifest, open_artifact
-from tipmi_cli.data.copies import distinctive
 from tipmi_cli.data.examples import OBSERVED_PREFIX, SPARE_PREFIX
-from tipmi_cli.data.shortcuts import SLOTS, Shortcut
-from tipmi_cli.data.source_files import changed_files
-from tipmi_cli.data.text_shortcuts import paint_text
+from tipmi_cli.data.painting import PAINTERS
+from tipmi_cli.data.shortcuts import Shortcut, by_column
+from tipmi_cli.data.splits import SPLITS
 from tipmi_cli.errors import UserError, some
-from tipmi_cli.progress import say
-
-if TYPE_CHECKING:
-    from tipmi_cli.data.image_shortcuts import Painter
-    from tipmi_cli.data.values import Values
+from tipmi_cli.modalities.kinds import MODALITIES
+from tipmi_cli.modalities.values import Numbers, Values, masked
+from tipmi_cli.notebook import html_view
+from tipmi_cli.store.fingerprints import fingerprint
+from tipmi_cli.store.manifest import has_manifest, open_artifact
+from tipmi_cli.tables.cells import plain
+from tipmi_cli.targets.classes import target_of
 
 View = Literal["object", "silhouette"]
 
 
 class Dataset:
-    """Rows are addressed by their position in `rows`. Torch is imported only when values are asked for."""
+    """Rows are addressed by their position in `rows`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -35,12 +34,28 @@ class Dataset:
         self.fingerprint = self.manifest.fingerprint
         details = self.manifest.details
         self.classes: list[str] = details["classes"]
+        self.target = target_of(self.classes)
         self.input: dict[str, Any] = details["input"]
         self.mediator: dict[str, Any] | None = details["mediator"]
+        self.modality = MODALITIES[self.input["kind"]]
         self.public: bool = details["public"]
-        self.shortcuts = [Shortcut(**shortcut) for shortcut in details["shortcuts"]]
-        self.slots = dict(zip(SLOTS, self.shortcuts, strict=False))
+        self.shortcuts = by_column(Shortcut(**shortcut) for shortcut in details["shortcuts"])
+        self.warnings = self.manifest.warnings
         self.rows = pd.read_parquet(path / "rows.parquet")
+        self._values: dict[str, Values] = {}
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {len(self.rows):,} rows in {self.path}>"
+
+    def _repr_html_(self) -> str:
+        return html_view(f"Dataset in {self.path}", self.counts(), self.warnings)
+
+    def counts(self, *by: str) -> pd.DataFrame:
+        """Each split's rows by class and `by`, columns of shortcuts. Empty cells are kept: they are worth finding."""
+        keys = {"class": pd.Categorical.from_codes(self.rows["label"], self.classes)}
+        keys |= {name: pd.Categorical.from_codes(self.rows[name], self.shortcuts[name].values) for name in by}
+        table = pd.DataFrame(keys | {split: self.rows["split"] == split for split in SPLITS})
+        return table.groupby(list(keys), observed=False).sum().reset_index()
 
     @property
     def shared(self) -> Path | None:
@@ -50,15 +65,30 @@ class Dataset:
     @cached_property
     def examples(self) -> pd.DataFrame:
         """What the source recorded, in the order of `rows`."""
-        if not has_manifest(self.source):
-            raise UserError(f"{self.source} is missing. If it is a link, move the --shared folder with the workspace.")
-        return pd.read_parquet(self.source / "examples.parquet").iloc[self.rows["example"]].reset_index(drop=True)
+        return self._all_examples.iloc[self.rows["example"]].reset_index(drop=True)
 
     @property
     def columns(self) -> dict[str, str]:
         """The user's spare and observed columns, by their own names."""
         prefixes = (SPARE_PREFIX, OBSERVED_PREFIX)
         return {name.split(":", 1)[1]: name for name in self.examples if name.startswith(prefixes)}
+
+    def column(self, name: str) -> pd.Series:
+        for own, stored in self.columns.items():
+            if plain(own) == plain(name):
+                return self.examples[stored].rename(own)
+        raise UserError(f"The dataset has no spare column {name!r}. It has: {some(self.columns, 30) or 'none'}.")
+
+    def shortcut_column(self, name: str) -> str:
+        """The column of `rows` for a shortcut, which may be named by that column too."""
+        named = {plain(shortcut.name): column for column, shortcut in self.shortcuts.items()}
+        if found := plain(name) if plain(name) in self.shortcuts else named.get(plain(name)):
+            return found
+        known = some(f"{shortcut.name} ({column})" for column, shortcut in self.shortcuts.items())
+        raise UserError(
+            f"This needs the labels of the shortcut {name}, and the dataset has {known or 'none'}. "
+            "Prepare it with --shortcut-column or --shortcuts."
+        )
 
     @property
     def group_names(self) -> pd.Series | None:
@@ -69,45 +99,29 @@ class Dataset:
     @cached_property
     def distinctive(self) -> np.ndarray:
         """For each row, whether an equal input must be a copy of its own."""
-        examples = pd.read_parquet(self.source / "examples.parquet")
-        return distinctive(self.input["kind"], examples, self.source)[self.rows["example"]]
+        return self.modality.distinctive(self.source, self._all_examples)[self.rows["example"]]
 
-    def column(self, name: str) -> pd.Series:
-        for own, stored in self.columns.items():
-            if own.casefold() == name.strip().casefold():
-                return self.examples[stored]
-        raise UserError(f"The dataset has no spare column {name!r}. It has: {some(self.columns, 30) or 'none'}.")
-
-    def select(self, split: str) -> np.ndarray:
-        """The positions of a split's rows; of the test rows, only those that are scored."""
-        return np.flatnonzero((self.rows["split"] == split) & (self.rows["scored"] | (split != "test")))
+    def select(self, split: str, usable: np.ndarray | bool = True) -> np.ndarray:
+        """The positions of a split's `usable` rows; of the test rows, only those that are scored."""
+        return np.flatnonzero((self.rows["split"] == split) & (self.rows["scored"] | (split != "test")) & usable)
 
     def inputs(self, positions: np.ndarray, setting: Mapping[str, int | np.ndarray] | None = None) -> Values:
         """The inputs with their shortcuts painted as drawn, or as `setting` says, such as {"v1": 0}."""
-        from tipmi_cli.data.values import Texts
-
         rows = self.rows.iloc[positions].assign(**(setting or {}))
-        values = {shortcut.name: rows[slot].to_numpy() for slot, shortcut in self.slots.items() if shortcut.injected}
-        if self.input["kind"] == "image":
-            with np.load(self.path / "placements.npz") as stored:
-                places = {name: stored[name][positions] for name in stored}
-            return self._painter.paint(rows["example"].to_numpy(), values, places)
-        clean = self._stored("input", self.input["kind"], positions)
-        for name, drawn in values.items():
-            assert isinstance(clean, Texts)
-            clean = Texts([paint_text(name, text, value) for text, value in zip(clean.texts, drawn, strict=True)])
-        return clean
+        drawn = {it.name: rows[column].to_numpy() for column, it in self.shortcuts.items() if it.injected}
+        if not drawn:
+            return self._stored("input").subset(rows["example"].to_numpy())
+        with np.load(self.path / "placements.npz") as stored:
+            places = {name: stored[name][positions] for name in stored}
+        return PAINTERS[self.input["kind"]](self._stored, rows["example"].to_numpy(), drawn, places)
 
-    def mediators(self, positions: np.ndarray, view: View = "object") -> Values:
-        """A mask of an image is shown as the object on black or as the bare silhouette."""
-        from tipmi_cli.data.values import Images, Numbers, masked
-
-        values = self._stored("mediator", self.mediator_kind, positions)
-        if self.shows_object(view):
-            clean = self._stored("input", "image", positions)
-            assert isinstance(clean, Images) and isinstance(values, Images)
-            return masked(clean, values)
-        if "leak" in self.rows and isinstance(values, Numbers):
+    def mediators(self, positions: np.ndarray, view: View | None = None) -> Values:
+        """A mask of an image is shown as the object on black, unless `view` asks for the bare silhouette."""
+        examples = self.rows["example"].to_numpy()[positions]
+        values = self._stored("mediator").subset(examples)
+        if self.has_masks and view != "silhouette":
+            return masked(self._stored("input").subset(examples), values)
+        if "leak" in self.rows:
             return Numbers(np.column_stack([values.array, self.rows["leak"].to_numpy(np.float32)[positions]]))
         return values
 
@@ -117,41 +131,39 @@ class Dataset:
             raise UserError("This dataset has no mediator. Prepare it with one, or train a `tipmi baseline`.")
         return self.mediator["kind"]
 
-    def shows_object(self, view: View) -> bool:
-        return view == "object" and self.mediator_kind == "mask" and self.input["kind"] == "image"
+    @property
+    def with_mediator(self) -> np.ndarray:
+        """Which rows have one. A dataset without a mediator is refused."""
+        return self.rows["has_mediator"].to_numpy() & bool(self.mediator_kind)
 
-    def mediator_digest(self, positions: np.ndarray, view: View) -> str:
-        """Covers all that `mediators` returns for these rows, and nothing else."""
-        parts = [self.examples["mediator_text" if self.mediator_kind == "text" else "mediator_digest"]]
-        parts += [self.examples["input_digest"]] if self.shows_object(view) else []
+    @property
+    def has_masks(self) -> bool:
+        """Whether the mediator marks an object in the input."""
+        return self.mediator is not None and (self.input["kind"], self.mediator_kind) == ("image", "mask")
+
+    def teacher_inputs(self, view: View | None) -> dict[str, str] | None:
+        """Digests of what teachers use and no more, so that they outlive a change of the injected shortcuts."""
+        if self.mediator is None:
+            return None
+        positions = np.concatenate([self.select(split, self.with_mediator) for split in SPLITS[:2]])
+        rows = self.rows.iloc[positions][["id", "split", "label", "group"]]
+        parts = [MODALITIES[self.mediator_kind].contents("mediator", self.examples)]
+        parts += [self.examples["input_digest"]] if self.has_masks and view != "silhouette" else []
         parts += [self.rows["leak"]] if "leak" in self.rows else []
-        return fingerprint([part.iloc[positions].tolist() for part in parts])
+        return {
+            "rows": fingerprint(rows.to_dict("list"), self.classes),
+            "mediators": fingerprint([part.iloc[positions].tolist() for part in parts]),
+        }
 
     @cached_property
-    def _painter(self) -> Painter:
-        from tipmi_cli.data.image_shortcuts import Painter
+    def _all_examples(self) -> pd.DataFrame:
+        if not has_manifest(self.source):
+            raise UserError(f"{self.source} is missing. If it is a link, move the --shared folder with the workspace.")
+        return pd.read_parquet(self.source / "examples.parquet")
 
-        return Painter(self.source)
-
-    def _stored(self, role: str, kind: str, positions: np.ndarray) -> Values:
-        from tipmi_cli.data.values import Numbers, Texts
-
-        examples = self.rows["example"].to_numpy()[positions]
-        if kind == "text":
-            return Texts(self.examples[f"{role}_text"].iloc[positions].tolist())
-        if kind == "numbers":
-            return Numbers(np.load(self.source / f"{role}.npy")[examples])
-        return self._painter.arrays[role].subset(examples)
-
-
-def open_dataset(path: Path) -> Dataset:
-    if not has_manifest(path):
-        raise UserError(f"There is no dataset in {path}. Run `tipmi prepare` first, or point --work at a workspace.")
-    dataset = Dataset(path)
-    dataset.examples  # noqa: B018 (a broken link to a shared source is reported here)
-    if changed := changed_files(dataset.source):
-        say(
-            f"Warning: the dataset is stale: {some(changed, 3)} changed after `prepare`. "
-            "Using it as it was prepared; rerun `tipmi prepare` with --force to take the changes."
-        )
-    return dataset
+    def _stored(self, role: str) -> Any:
+        """Loaded once, so that all views of the dataset share one copy on the GPU."""
+        if role not in self._values:
+            modality = MODALITIES[self.mediator_kind] if role == "mediator" else self.modality
+            self._values[role] = modality.load(role, self.source, self._all_examples)
+        return self._values[role]

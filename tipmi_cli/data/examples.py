@@ -8,28 +8,15 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from tipmi_cli.artifacts.fingerprints import bytes_digest, fingerprint
 from tipmi_cli.errors import UserError, some
-
-Kind = Literal["image", "mask", "text", "numbers"]
+from tipmi_cli.modalities.base import Column
+from tipmi_cli.modalities.kinds import MODALITIES
+from tipmi_cli.parallel import in_threads
+from tipmi_cli.progress import track
+from tipmi_cli.store.fingerprints import bytes_digest, file_digest, fingerprint
 
 SPARE_PREFIX = "spare:"
 OBSERVED_PREFIX = "observed:"
-
-
-@dataclass(frozen=True)
-class Modality:
-    """The input or the mediator of every example.
-
-    Images are uint8 [N, size, size, 1 or 3] and masks uint8 [N, size, size, 1], 255 on the object. Both are written
-    by an `ImageWriter` to `input.npy` or `mediator.npy` and have no `values` here. Text is a list of strings, and
-    numbers are float32 [N, D] with NaN for gaps. A row without a mediator holds zeros, "" or NaN.
-    """
-
-    kind: Kind
-    values: Sequence[str] | np.ndarray | None = None
-    preprocessing: dict[str, Any] = field(default_factory=dict)
-    """What `predict` needs to turn a raw input into such a value. Every run keeps a copy."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +31,8 @@ class Examples:
 
     table: pd.DataFrame
     classes: list[str]
-    input: Modality
-    mediator: Modality | None = None
+    input: Column
+    mediator: Column | None = None
     observed: dict[str, Sequence[str]] = field(default_factory=dict)
     """Observed shortcuts by name, with a value for every row."""
     spare: dict[str, Sequence[str]] = field(default_factory=dict)
@@ -72,6 +59,10 @@ class Source:
     """Whether a report may show sample inputs without being asked."""
     contents: str = ""
     """A digest of any inputs that are too large to list in `files`, where they would be read in full."""
+    mediator_leak: float | None = None
+    """How often a further measurement in the mediator equals the first shortcut (appendix F.5)."""
+    tied: bool = False
+    """Whether the labels were made to have the requested correlation, so that no rows are dropped to reach it."""
 
 
 def store_examples(examples: Examples, folder: Path) -> dict[str, Any]:
@@ -89,21 +80,40 @@ def store_examples(examples: Examples, folder: Path) -> dict[str, Any]:
         **{SPARE_PREFIX + name: list(values) for name, values in examples.spare.items()},
     )
     details: dict[str, Any] = {"classes": examples.classes, "mediator": None, "notes": examples.notes}
-    for role, modality in (("input", examples.input), ("mediator", examples.mediator)):
-        if modality is None:
-            continue
-        details[role] = {"kind": modality.kind, "preprocessing": modality.preprocessing}
-        if modality.kind == "text":
-            table[f"{role}_text"] = modality.values
-            digests = [bytes_digest(" ".join(text.casefold().split()).encode()) for text in table[f"{role}_text"]]
-        else:
-            if modality.kind == "numbers":
-                np.save(folder / f"{role}.npy", np.asarray(modality.values, dtype=np.float32))
-            digests = [bytes_digest(row.tobytes()) for row in np.asarray(np.load(folder / f"{role}.npy", "r"))]
-        table[f"{role}_digest"] = digests
+    for role, column in (("input", examples.input), ("mediator", examples.mediator)):
+        if column is not None:
+            details[role] = {"kind": column.kind, "preprocessing": column.preprocessing}
+            table = table.assign(**MODALITIES[column.kind].store(column, role, folder))
     if len(examples.backgrounds):
         digests = [bytes_digest(image.tobytes()) for image in np.load(folder / "backgrounds.npy", "r")]
         pd.DataFrame({"value": examples.backgrounds, "digest": digests}).to_parquet(folder / "backgrounds.parquet")
         details["backgrounds"] = fingerprint(digests, [int(value) for value in examples.backgrounds])
     table.to_parquet(folder / "examples.parquet")
     return details
+
+
+FILES_FILE = "files.parquet"
+
+
+def describe_files(files: Sequence[Path]) -> pd.DataFrame:
+    """A file that is absent gets an empty digest, and its source says what is wrong."""
+
+    def describe(path: Path) -> tuple[str, int, str]:
+        if not path.is_file():
+            return str(path), 0, ""
+        return str(path.absolute()), path.stat().st_mtime_ns, file_digest(path)
+
+    described = track(in_threads(describe, files), "Hashing files", len(files))
+    return pd.DataFrame(described, columns=["path", "modified", "digest"])
+
+
+def changed_files(source: Path) -> list[str]:
+    """Files that are still there but hold something else. Moved or deleted ones do not count: nothing needs them."""
+    files, changed = pd.read_parquet(source / FILES_FILE), []
+    for name, modified, digest in track(files.itertuples(index=False), "Checking files", len(files)):
+        try:
+            if Path(name).stat().st_mtime_ns != modified and file_digest(Path(name)) != digest:
+                changed.append(name)
+        except OSError:
+            continue
+    return changed

@@ -1,6 +1,8 @@
 """Builds the dataset artifact from its three parts: the decoded source, the split and the shortcut draw."""
 
+import math
 import os
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -8,127 +10,118 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tipmi_cli.artifacts.artifact import Artifact
-from tipmi_cli.artifacts.fingerprints import fingerprint
-from tipmi_cli.artifacts.workspace import Workspace
 from tipmi_cli.data import shortcuts as draws
-from tipmi_cli.data import source_files
-from tipmi_cli.data.copies import chain_groups, distinctive
 from tipmi_cli.data.dataset import Dataset
-from tipmi_cli.data.examples import OBSERVED_PREFIX, Source, store_examples
-from tipmi_cli.data.placements import place
-from tipmi_cli.data.splits import assign_splits
-from tipmi_cli.data.summary import describe_dataset
+from tipmi_cli.data.examples import FILES_FILE, OBSERVED_PREFIX, Source, describe_files, store_examples
+from tipmi_cli.data.painting import PLACED, place
+from tipmi_cli.data.spec import PrepareSpec
+from tipmi_cli.data.splits import assign_splits, chain_groups
 from tipmi_cli.errors import UserError, some
-from tipmi_cli.progress import say
+from tipmi_cli.modalities.kinds import MODALITIES
+from tipmi_cli.progress import say, warn
+from tipmi_cli.store.artifact import Artifact
+from tipmi_cli.store.fingerprints import fingerprint
+from tipmi_cli.store.workspace import Workspace
+from tipmi_cli.targets.classes import target_of
 
 # Each use of chance has its own stream, so that other shortcuts leave the split as it was.
 SPLIT_STREAM, VALUE_STREAM, PLACE_STREAM, SUBSAMPLE_STREAM, LEAK_STREAM = range(5)
 
 
-def prepare(
-    source: Source,
-    work: Path,
-    seed: int = 0,
-    shortcuts: list[str] | None = None,
-    correlations: list[float] | None = None,
-    mediator_leak: float | None = None,
-    shared: Path | None = None,
-    force: bool = False,
-) -> Dataset:
-    names = list(source.shortcuts if shortcuts is None else shortcuts)
-    given = correlations or []
-    draws.check_request(names, given)
-    if mediator_leak is not None and not (0 <= mediator_leak <= 1 and names):
-        raise UserError("--mediator-leak is a probability, from 0 to 1, and needs an injected shortcut.")
-    files = source_files.describe_files(source.files)
+def prepare(spec: PrepareSpec, source: Source | None = None) -> Dataset:
+    """`source` stands in for the spec's own."""
+    source = source or spec.source()
+    names, given = spec.injected(source.shortcuts), [] if source.tied else spec.correlation or []
+    draws.check_request(names)
+    if source.mediator_leak is not None and not names:
+        raise UserError("--mediator-leak needs an injected shortcut.")
+    files = describe_files(source.files)
     inputs = {"source_files": fingerprint(files["digest"].tolist(), source.contents)}
-    source_settings = {"source": source.name} | source.settings
+    source_settings = {"source": source.name} | spec.added() | source.settings
     # Spelling out the default, or one value for each shortcut, asks for the same dataset.
     requested = given[:1] if len(set(given)) == 1 else given or [draws.DEFAULT_CORRELATION] * bool(names)
-    settings = {"seed": seed, "shortcuts": names, "correlation": requested, "mediator_leak": mediator_leak}
-    dataset = Artifact(Workspace(work).dataset, "dataset", source_settings | settings, inputs, elsewhere="--work")
+    settings = {"seed": spec.seed, "shortcuts": names, "correlation": requested, "mediator_leak": source.mediator_leak}
+    artifact = Artifact(Workspace(spec.work).dataset, "dataset", source_settings | settings, inputs, elsewhere="--work")
 
     def decode(folder: Path, scratch: Path) -> dict[str, Any]:
-        files.to_parquet(folder / source_files.FILE_NAME)
+        files.to_parquet(folder / FILES_FILE)
         return store_examples(source.decode(folder, scratch), folder)
 
     def make(folder: Path, scratch: Path) -> dict[str, Any]:
         # Beside the scratch folder, so that a refused shortcut setting does not cost the decoding.
         decoded = Artifact(scratch, "source", source_settings, inputs)
-        decoded = decoded.kept_in(shared) if shared else replace(decoded, path=scratch.with_name(decoded.fingerprint))
-        details = decoded.build(decode, force).details
-        details = details | _write_rows(folder, decoded.path, details, seed, names, given, mediator_leak)
-        if shared:
-            (folder / "source").symlink_to(os.path.relpath(decoded.path.resolve(), dataset.path.resolve()))
+        beside = replace(decoded, path=scratch.with_name(decoded.fingerprint))
+        decoded = decoded.kept_in(spec.shared) if spec.shared else beside
+        details = decoded.build(decode, spec.force).details
+        rows, shortcuts = _draw_rows(decoded.path, details, spec.seed, names, given)
+        if source.mediator_leak is not None:
+            leaks = _stream(spec.seed, LEAK_STREAM).random(len(rows)) < source.mediator_leak
+            rows["leak"] = np.where(leaks, rows["v1"], 1 - rows["v1"])
+        places: dict[str, Any] = {
+            name: place(name, rows, decoded.path, _stream(spec.seed, PLACE_STREAM, index))
+            for index, name in enumerate(names)
+            if name in PLACED
+        }
+        np.savez(folder / "placements.npz", **places)
+        rows.to_parquet(folder / "rows.parquet")
+        _check_rows(rows, decoded.path, details, source.name)
+        if spec.shared:
+            (folder / "source").symlink_to(os.path.relpath(decoded.path.resolve(), artifact.path.resolve()))
         else:
             decoded.path.rename(folder / "source")
-        details["parts"] |= {"source": decoded.fingerprint}
-        return details | {"recipe": source.recipe, "public": source.public}
+        return details | {"shortcuts": list(map(asdict, shortcuts)), "recipe": source.recipe, "public": source.public}
 
-    if not dataset.needs_building(force):
-        say(f"{dataset.path} is up to date.")
-        return Dataset(dataset.path)
-    dataset.build(make, force)
-    prepared = Dataset(dataset.path)
-    for line in describe_dataset(prepared):
+    if artifact.is_up_to_date(spec.force):
+        return Dataset(artifact.path)
+    artifact.build(make, spec.force)
+    dataset = Dataset(artifact.path)
+    for line in _describe(dataset):
         say(line)
-    return prepared
+    return dataset
 
 
-def _write_rows(
-    folder: Path,
-    source: Path,
-    details: dict[str, Any],
-    seed: int,
-    names: list[str],
-    given: list[float],
-    leak: float | None,
-) -> dict[str, Any]:
-    def stream(*keys: int) -> np.random.Generator:
-        return np.random.default_rng([seed, *keys])
+def _stream(seed: int, *keys: int) -> np.random.Generator:
+    return np.random.default_rng([seed, *keys])
 
-    examples = pd.read_parquet(source / "examples.parquet")
+
+def _draw_rows(
+    source: Path, details: dict[str, Any], seed: int, names: list[str], given: list[float]
+) -> tuple[pd.DataFrame, list[draws.Shortcut]]:
+    """Each row's split, and its value of each shortcut."""
+    examples, target = pd.read_parquet(source / "examples.parquet"), target_of(details["classes"])
     _check_paintable(names, details, examples)
     rows = examples[["id", "split", "label", "group", "has_mediator", "scored"]].assign(example=examples.index)
-    copies = examples["input_digest"].where(distinctive(details["input"]["kind"], examples, source))
+    copies = examples["input_digest"].where(MODALITIES[details["input"]["kind"]].distinctive(source, examples))
     rows["group"] = chain_groups(rows["group"], copies)
     observed = [name for name in examples if name.startswith(OBSERVED_PREFIX)]
-    rows["split"] = assign_splits(rows, examples[observed], details["classes"], stream(SPLIT_STREAM))
-    split = fingerprint(rows["split"].tolist())
+    rows["split"] = assign_splits(rows, examples[observed], target.names, _stream(seed, SPLIT_STREAM))
 
     correlations = draws.correlations_for(len(names), len(observed), given)
-    shortcuts, targets = [], {}
+    shortcuts, ties = [], {}
     for index, (name, correlation) in enumerate(zip(names + observed, correlations, strict=True)):
-        slot, own_name = draws.SLOTS[index], name.removeprefix(OBSERVED_PREFIX)
+        column, own_name = f"v{index + 1}", name.removeprefix(OBSERVED_PREFIX)
         if name in names and correlation is not None:
-            rows[slot], values = draws.draw_values(rows, correlation, stream(VALUE_STREAM, index)), ["0", "1"]
+            rows[column], values = draws.draw_values(rows, correlation, _stream(seed, VALUE_STREAM, index)), ["0", "1"]
         else:
-            rows[slot], values = draws.code_observed(rows, examples[name], own_name)
+            rows[column], values = draws.code_observed(rows, examples[name], own_name, target)
             if correlation is not None:
-                if len(values) > 2 or len(details["classes"]) > 2:
+                if len(values) > 2 or not target.positive:
                     raise UserError(f"--correlation needs two classes and two values of {own_name!r}.")
-                targets[slot] = correlation
+                ties[column] = correlation
         shortcuts.append(draws.Shortcut(own_name, name in names, correlation, values))
-    if targets:
-        rows = rows[draws.subsample(rows, targets, stream(SUBSAMPLE_STREAM))].reset_index(drop=True)
+    if (settings := math.prod(len(shortcut.values) for shortcut in shortcuts)) > draws.MOST_SETTINGS:
+        raise UserError(
+            f"The shortcuts' values make {settings:,} combinations, and the limit is {draws.MOST_SETTINGS:,}. "
+            "Name fewer, and look at the other columns with `evaluate --by`."
+        )
+    if ties:
+        rows = rows[draws.subsample(rows, ties, _stream(seed, SUBSAMPLE_STREAM))].reset_index(drop=True)
         say(f"Subsampling to the requested association keeps {len(rows):,} of {len(examples):,} rows.")
-    if leak is not None:
-        # Appendix F.5: a further measurement that equals v1 with probability `leak`.
-        rows["leak"] = np.where(stream(LEAK_STREAM).random(len(rows)) < leak, rows["v1"], 1 - rows["v1"])
-
-    placed = [name for name in names if draws.INJECTED[name] == "image" and name != "tint"]
-    places: dict[str, Any] = {
-        name: place(name, rows, source, stream(PLACE_STREAM, names.index(name))) for name in placed
-    }
-    np.savez(folder / "placements.npz", **places)
-    rows.to_parquet(folder / "rows.parquet")
-    draw = fingerprint(names, seed, [rows[name].tolist() for name in ("example", *draws.SLOTS) if name in rows])
-    return {"shortcuts": [asdict(shortcut) for shortcut in shortcuts], "parts": {"split": split, "shortcuts": draw}}
+    return rows, shortcuts
 
 
 def _check_paintable(names: list[str], details: dict[str, Any], examples: pd.DataFrame) -> None:
-    if names and len(details["classes"]) != 2:
+    if names and not target_of(details["classes"]).positive:
         raise UserError(
             f"Injected shortcuts need two classes, not {len(details['classes'])}. Pass --positive to set one class "
             "against the rest, or --shortcuts none."
@@ -146,3 +139,44 @@ def _check_paintable(names: list[str], details: dict[str, Any], examples: pd.Dat
                 raise UserError(f"The {name} shortcut needs a mask for every row, and these have none: {lacking}.")
         if name == "background" and "backgrounds" not in details:
             raise UserError("The background shortcut needs --backgrounds DIR, with two subfolders of images.")
+
+
+GIANT_GROUP = 0.25
+FEW_ROWS = 10
+
+
+def _check_rows(rows: pd.DataFrame, source: Path, details: dict[str, Any], source_name: str) -> None:
+    sizes, counts = rows["group"].value_counts(), rows["label"].value_counts()
+    if sizes.iloc[0] > max(GIANT_GROUP * len(rows), 2 * sizes.median()):
+        warn(
+            f"One group holds {sizes.iloc[0] / len(rows):.0%} of the rows and cannot be divided, so the splits are "
+            "uneven. Check that it is one patient, and not a stand-in for unknown ones.",
+            f"It is {sizes.index[0]!r}.",
+        )
+    if rare := [repr(details["classes"][label]) for label in counts.index[counts < FEW_ROWS]]:
+        warn(f"These classes have under {FEW_ROWS} rows, too few to learn or to measure reliably: {some(rare)}.")
+    modality = MODALITIES[details["input"]["kind"]]
+    if pairs := modality.near_copies(source, rows["example"].to_numpy(), rows["split"].to_numpy()):
+        warn(
+            f"{len(pairs):,} pairs of near-identical images lie in different splits, which flatters the test scores."
+            + " Give each pair one value in a --group column." * (source_name == "custom"),
+            f"They are {some(' and '.join(rows['id'][list(pair)]) for pair in pairs)}.",
+        )
+
+
+def _describe(dataset: Dataset) -> Iterator[str]:
+    rows, counts = dataset.rows, dataset.counts().set_index("class")
+    yield f"Prepared {len(rows):,} rows in {dataset.path}."
+    for split, own in counts.items():
+        yield f"  {split:<5} {own.sum():>7,}  ({some((f'{name}: {count:,}' for name, count in own.items()), 10)})"
+    sizes = rows["group"].value_counts()
+    yield f"{len(sizes):,} groups, counting copies of an input as one; the largest is of size {sizes.iloc[0]:,}."
+    train = rows[rows["split"] == "train"]
+    if dataset.mediator and (lacking := int((~train["has_mediator"]).sum())):
+        yield f"{lacking:,} training rows have no mediator: only the baselines will use them."
+    for column, shortcut in dataset.shortcuts.items():
+        line = f"{column} is {shortcut.name} ({'injected' if shortcut.injected else 'observed'})"
+        if len(shortcut.values) == 2 and dataset.target.positive and len(train):
+            line += "" if shortcut.injected else f", 1 for {shortcut.values[1]!r}"
+            line += f"; it agrees with the label in {(train[column] == train['label']).mean():.0%} of training rows"
+        yield line + "."

@@ -1,13 +1,16 @@
 """Which shortcuts a dataset has, and each row's value of them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from tipmi_cli.errors import UserError, some
+from tipmi_cli.targets.classes import Classes
 
-SLOTS = ("v1", "v2")
+MOST_SETTINGS = 100_000
+"""Combinations of the shortcuts' values. Evaluation has a cell for each."""
 DEFAULT_CORRELATION = 0.9
 INJECTED = {
     "background": "image",
@@ -33,24 +36,25 @@ class Shortcut:
     """What V = 0, 1, ... stand for."""
 
 
-def check_request(names: list[str], correlations: list[float]) -> None:
+def by_column(shortcuts: Iterable[Shortcut]) -> dict[str, Shortcut]:
+    """Tables hold a dataset's shortcuts in the columns v1, v2 and so on."""
+    return {f"v{number}": shortcut for number, shortcut in enumerate(shortcuts, 1)}
+
+
+def check_request(names: list[str]) -> None:
     """What can be refused before anything is decoded."""
     for name in names:
         if name not in INJECTED:
             raise UserError(f"There is no shortcut {name!r}. --shortcuts takes {', '.join(INJECTED)} or none.")
-    if len(set(names)) < len(names) or len(names) > len(SLOTS):
-        raise UserError("--shortcuts takes one name or two different ones.")
+    if len(set(names)) < len(names):
+        raise UserError(f"--shortcuts names one twice: {some(names, 20)}.")
     if {"the-be", "suffix"} <= set(names):
         raise UserError("the-be and suffix both rewrite 'the'. Combine either with a-to instead.")
-    if not all(0 <= correlation <= 1 for correlation in correlations):
-        raise UserError("--correlation is a probability, from 0 to 1; 0.5 means independent of the label.")
 
 
 def correlations_for(injected: int, observed: int, given: list[float]) -> list[float | None]:
     """One per shortcut, injected ones first. A single given value serves all."""
     count = injected + observed
-    if count > len(SLOTS):
-        raise UserError(f"A dataset can have two shortcuts, not {injected} injected and {observed} observed.")
     if not given:
         return [*[DEFAULT_CORRELATION] * injected, *[None] * observed]
     if count == 0 or len(given) not in (1, count):
@@ -65,13 +69,13 @@ def draw_values(rows: pd.DataFrame, correlation: float, random: np.random.Genera
     return np.where(agrees, rows["label"], 1 - rows["label"])
 
 
-def code_observed(rows: pd.DataFrame, column: pd.Series, name: str) -> tuple[np.ndarray, list[str]]:
-    """Number the values. With two classes and two values, V = 1 is the one that goes with Y = 1 in training."""
+def code_observed(rows: pd.DataFrame, column: pd.Series, name: str, target: Classes) -> tuple[np.ndarray, list[str]]:
+    """Number the values. With a positive class and two values, V = 1 is the one that goes with Y = 1 in training."""
     values = sorted(column.unique())
     if len(values) < 2:
         raise UserError(f"The shortcut {name!r} has a single value, so there is nothing to shift.")
     train = rows["split"] == "train"
-    if len(values) == 2 and rows["label"].max() == 1:
+    if len(values) == 2 and target.positive:
         share = (column[train] == values[1]).groupby(rows["label"][train]).mean()
         if share.get(1, 0) < share.get(0, 0):
             values.reverse()
@@ -79,7 +83,7 @@ def code_observed(rows: pd.DataFrame, column: pd.Series, name: str) -> tuple[np.
 
 
 def subsample(rows: pd.DataFrame, targets: dict[str, float], random: np.random.Generator) -> np.ndarray:
-    """Which rows to keep: all test rows, and the most others that have each slot's association with the label."""
+    """Which rows to keep: all test rows, and the most others that have each column's association with the label."""
     keep = (rows["split"] == "test").to_numpy(copy=True)
     for (split, label), part in rows[~keep].groupby(["split", "label"]):
         cells = {tuple(cell): np.ones(len(part), bool) for cell in np.ndindex(*[2] * len(targets))}

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from tipmi_cli.errors import UserError, some
 
@@ -15,7 +16,9 @@ DRAWS, TOLERANCE = 64, 0.25
 """A draw is repeated while more than this share of a split's rows are too many or too few for their stratum."""
 
 
-def deal(groups: np.ndarray, strata: np.ndarray, shares: list[float], random: np.random.Generator) -> np.ndarray:
+def divide_groups(
+    groups: np.ndarray, strata: np.ndarray, shares: list[float], random: np.random.Generator
+) -> np.ndarray:
     """Give each row a part, so that groups stay whole and every stratum is divided close to `shares`.
 
     For equal shares only: a smaller part would get the smaller groups.
@@ -119,7 +122,9 @@ def assign_folds(rows: pd.DataFrame, classes: list[str], folds: int, seed: int) 
             f"Class {classes[int(groups_per_class.argmin())]!r} has only {fewest} training groups with a mediator, "
             f"too few for {folds} folds. {remedy}"
         )
-    return deal(rows["group"].to_numpy(), rows["label"].to_numpy(), [1 / folds] * folds, np.random.default_rng(seed))
+    return divide_groups(
+        rows["group"].to_numpy(), rows["label"].to_numpy(), [1 / folds] * folds, np.random.default_rng(seed)
+    )
 
 
 def _refuse_straddling(rows: pd.DataFrame) -> None:
@@ -131,3 +136,13 @@ def _refuse_straddling(rows: pd.DataFrame) -> None:
             f"{straddling['group'].nunique()} groups or identical inputs lie in more than one split, which would leak "
             f"into the test: {some(cases)}. Put each in one split, or remove the rows on one side."
         )
+
+
+def chain_groups(groups: pd.Series, inputs: pd.Series) -> np.ndarray:
+    """Merge the groups that share an input, which NaN never is. A merged group takes its first member's name."""
+    group_codes, input_codes = pd.factorize(groups)[0], pd.factorize(inputs)[0]
+    count, linked = len(groups), input_codes >= 0
+    ends = group_codes[linked], count + input_codes[linked]
+    links = coo_array((np.ones(linked.sum(), bool), ends), shape=(2 * count, 2 * count))
+    component = connected_components(links, directed=False)[1][group_codes]
+    return groups.groupby(component).transform("first").to_numpy()

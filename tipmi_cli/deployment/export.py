@@ -12,15 +12,16 @@ import torch
 from torch import Tensor, nn
 
 from tipmi_cli import __version__
-from tipmi_cli.artifacts.atomic import replacing
-from tipmi_cli.artifacts.outputs import refuse_to_overwrite
-from tipmi_cli.deployment.interfaces import Interface, interface_of
-from tipmi_cli.deployment.predictor import open_run
+from tipmi_cli.deployment.predictor import open_run, reader_of
+from tipmi_cli.deployment.specs import ExportSpec
 from tipmi_cli.errors import Failure, UserError
-from tipmi_cli.methods.runs import MEDIATOR_FOLDER, Run, softmax
+from tipmi_cli.methods.runs import MEDIATOR_FOLDER, Run
+from tipmi_cli.modalities.base import Interface
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.compute import Compute
 from tipmi_cli.progress import say
+from tipmi_cli.store.workspace import Workspace
+from tipmi_cli.store.writing import refuse_to_overwrite, replacing
 
 OPSET = 18
 OUTPUTS = ["probabilities", "logits"]
@@ -43,9 +44,9 @@ class Exported(nn.Module):
         return logits.softmax(dim=1), logits
 
 
-def export(path: Path, out: Path) -> None:
+def export(spec: ExportSpec) -> Path:
     """The file appears only if onnxruntime agrees with torch."""
-    run = open_run(path)
+    run, out = open_run(path := Workspace(spec.work).find_run(spec.run)), spec.out
     if (path / MEDIATOR_FOLDER).is_dir():
         raise UserError(
             f"{path} is a mediator bottleneck model: two networks in a chain, which cannot be exported. "
@@ -59,7 +60,7 @@ def export(path: Path, out: Path) -> None:
     classifier = run.model.classifier
     if 4 * classifier.parameter_count > MAX_WEIGHT_BYTES:
         raise UserError(f"{path} has more than the 2 GB of weights that one ONNX file holds. Use `tipmi predict`.")
-    interface = interface_of(classifier, run.manifest.details["input"])
+    interface = reader_of(run).interface(classifier.body, run.manifest.details["input"]["preprocessing"])
     model = _traced(classifier, interface)
     onnx.helper.set_model_props(model, _metadata(run, interface))
     with replacing(out) as draft:
@@ -68,6 +69,7 @@ def export(path: Path, out: Path) -> None:
     say(f"Wrote {out} ({out.stat().st_size / 2**20:.1f} MB), which takes {interface.description}.")
     sizes = " and ".join(map(str, VERIFIED_BATCHES))
     say(f"Verified with onnxruntime on batches of {sizes}: probabilities differ from torch's by {difference:.1e}.")
+    return out
 
 
 def _is_an_export(path: Path) -> bool:
@@ -144,7 +146,7 @@ def _verify(file: Path, run: Run, interface: Interface) -> float:
         values, arrays = interface.probe(count)
         expected = run.logits(values, Compute(torch.device("cpu"), bf16=False))
         probabilities, logits = session.run(None, arrays)
-        largest = max(largest, float(np.abs(probabilities - softmax(expected)).max()))
+        largest = max(largest, float(np.abs(probabilities - run.target.link(expected)).max()))
         if largest > TOLERANCE or not np.allclose(logits, expected, rtol=TOLERANCE, atol=TOLERANCE):
             raise Failure(
                 f"onnxruntime's logits differ from torch's by {np.abs(logits - expected).max():.2g} on a batch of "

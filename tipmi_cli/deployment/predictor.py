@@ -1,47 +1,56 @@
-"""A run, ready to score raw inputs: what `tipmi predict` and `tipmi_cli.load_run` share."""
+"""`predict`, and a run that is ready to score raw inputs, which is what `tipmi_cli.load_run` gives."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tipmi_cli.artifacts.manifest import open_artifact
-from tipmi_cli.data.values import Images, Numbers, Texts, Values
-from tipmi_cli.deployment.inputs import Inputs, decoder, from_paths, from_table
-from tipmi_cli.errors import Failure, UserError, some
-from tipmi_cli.evaluation.admission import Entry
+from tipmi_cli.data.graph import run_status
+from tipmi_cli.deployment.specs import PredictSpec
+from tipmi_cli.errors import Failure, UserError, explained, some
 from tipmi_cli.methods import runs
-from tipmi_cli.models.compute import Compute
-from tipmi_cli.models.image import SCORING_PIXELS
+from tipmi_cli.modalities.base import Inputs, Modality
+from tipmi_cli.modalities.kinds import MODALITIES
+from tipmi_cli.models.compute import Compute, choose_compute
+from tipmi_cli.notebook import html_view
 from tipmi_cli.parallel import cpu_count, in_threads
-from tipmi_cli.progress import say, track
-from tipmi_cli.sources.cells import as_cells
-from tipmi_cli.sources.problems import Problems, attempt
-from tipmi_cli.sources.tables import find_column, read_table
-from tipmi_cli.training.compute import choose_compute
+from tipmi_cli.progress import say, track, warn
+from tipmi_cli.sources.food.text import Reviews
+from tipmi_cli.sources.koa.films import KneeFilms
+from tipmi_cli.store.workspace import Workspace
+from tipmi_cli.store.writing import refuse_to_overwrite, write_csv
+from tipmi_cli.tables.files import frame_cells, read_table
+from tipmi_cli.tables.problems import Problems, attempt
+from tipmi_cli.tables.records import find_column
 
-CHUNK_PIXELS = 1 << 21
-CHUNK_FILMS = 8
-CHUNK_ROWS = 4096
 MAX_DECODERS = 16
+HEADER = re.compile(rb'input,prediction(,(p_[^,"\n]*|"p_([^"]|"")*"))+(,id)?(,side)?(,problem)?\r?\n')
+READERS = MODALITIES | {"knee-film": KneeFilms(), "review": Reviews()}
 
 
 def open_run(path: Path) -> runs.Run:
     """A stale run still works, since it needs nothing but its folder; its user should know all the same."""
-    run = runs.Run(path, open_artifact(path, "run"))
-    home = Entry(path.name, path, run.manifest).home
-    if home and (reason := runs.why_stale(run.manifest, home)):
-        say(f"Warning: the run {path} is stale: {reason}. Using it as it was trained.")
-    return run
+    if (status := run_status(path)).status == "damaged":
+        raise UserError(str(status))
+    status.show()
+    return runs.read_run(path)
 
 
+def reader_of(run: runs.Run) -> Modality:
+    described = run.manifest.details["input"]
+    return READERS[described["preprocessing"].get("reader", described["kind"])]
+
+
+@explained()
 def load_run(path: str | os.PathLike[str], device: str = "auto", precision: str = "auto") -> Predictor:
     """Open a run's folder, such as `tipmi-work/runs/tipmi`. Nothing else is needed, and nothing is downloaded."""
-    return Predictor(open_run(Path(path)), choose_compute(device, precision))
+    return Predictor.of(open_run(Path(path)), device, precision)
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,32 @@ class Predictor:
 
     run: runs.Run
     compute: Compute
+
+    @staticmethod
+    def of(run: runs.Run, device: str, precision: str) -> Predictor:
+        return Predictor(run, choose_compute(device, precision, [run.manifest.details["model"]]))
+
+    def __repr__(self) -> str:
+        return f"<{self.run.manifest.details['method']} run in {self.path}>"
+
+    def _repr_html_(self) -> str:
+        details = self.run.manifest.details
+        facts = {name: details[name] for name in ("method", "model", "parameters", "train_rows", "threshold")}
+        table = pd.DataFrame([facts | {f"val_{name}": value for name, value in details["validation"].items()}])
+        return html_view(f"Run in {self.path}", table.dropna(axis=1), self.warnings)
+
+    @property
+    def path(self) -> Path:
+        return self.run.path
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.run.manifest.warnings
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """The losses of each epoch."""
+        return pd.read_csv(self.path / "history.csv")
 
     @property
     def classes(self) -> list[str]:
@@ -69,24 +104,18 @@ class Predictor:
         """What the run reads: image, text or numbers."""
         return self._described["kind"]
 
+    @explained()
     def predict(self, inputs: Any, *, skip_bad: bool = False) -> pd.DataFrame:
-        """Paths of images or their folders; texts as `str` and text files as `Path`; or a DataFrame of numbers."""
+        """A DataFrame with the training columns; paths of images or folders; texts as `str`, text files as `Path`."""
         if isinstance(inputs, pd.DataFrame):
-            if self.kind != "numbers":
-                raise UserError(f"This run reads {self.kind}s. Pass one column of the DataFrame.")
-            return self._score(from_table(as_cells(inputs), (), Path(), self._described), "The table", skip_bad)
-        items: list[Any] = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-        if self.kind == "text" and all(isinstance(item, str) for item in items):
-            return self._score(Inputs(items, items), "The input", skip_bad)
-        wanted = os.PathLike if self.kind == "text" else (str, os.PathLike)
-        if not all(isinstance(item, wanted) for item in items):
-            forms = {"image": "paths", "text": "only strings, or only Paths", "numbers": "a DataFrame"}
-            raise UserError(f"This run reads {self.kind} inputs. Pass {forms[self.kind]}.")
-        return self._score(from_paths([Path(item) for item in items], self._described), "The input", skip_bad)
+            return self.predict_table(inputs, self._described.get("columns") or (), skip_bad=skip_bad)
+        items = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+        return self._score(self._reader.from_items(items), "The input", skip_bad)
 
+    @explained()
     def predict_table(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | pd.DataFrame,
         columns: str | Sequence[str] = (),
         *,
         id: str | None = None,
@@ -94,17 +123,37 @@ class Predictor:
         encoding: str = "utf-8",
     ) -> pd.DataFrame:
         """`columns` hold the input; a run on numbers knows its own. The column `id` is copied to the result."""
-        path, columns = Path(path), [columns] if isinstance(columns, str) else list(columns)
-        needed = columns or self._described["preprocessing"].get("columns", [])
-        table = read_table(path, needed + ([id] if id is not None else []), encoding.lower())
+        columns, preprocessing = (
+            [columns] if isinstance(columns, str) else list(columns),
+            self._described["preprocessing"],
+        )
+        if isinstance(path, pd.DataFrame):
+            # Every row keeps its place and its index, so that the result can be set beside the frame.
+            table = frame_cells(path, encoding)
+        else:
+            needed = columns or preprocessing.get("columns", [])
+            table = read_table(Path(path), needed + ([id] if id is not None else []), encoding.lower())
         ids = None if id is None else table[find_column(table, id)].to_numpy()
-        return self._score(from_table(table, columns, path.parent, self._described), path, skip_bad, ids)
+        inputs = self._reader.from_table(table, columns, preprocessing)
+        index = path.index if isinstance(path, pd.DataFrame) else None
+        return self._score(inputs, table.attrs["file"], skip_bad, ids, index)
+
+    @property
+    def _reader(self) -> Modality:
+        return reader_of(self.run)
 
     @property
     def _described(self) -> dict[str, Any]:
         return self.run.manifest.details["input"]
 
-    def _score(self, inputs: Inputs, where: object, skip_bad: bool, ids: np.ndarray | None = None) -> pd.DataFrame:
+    def _score(
+        self,
+        inputs: Inputs,
+        where: object,
+        skip_bad: bool,
+        ids: np.ndarray | None = None,
+        index: pd.Index | None = None,
+    ) -> pd.DataFrame:
         problems = Problems(where, "Correct these, or pass --skip-bad to score the rest")
         # With a refusal certain, the rest is read only so that the message can name every bad input.
         doomed = not skip_bad and any(isinstance(raw, Path) and not os.path.exists(raw) for raw in inputs.raw)
@@ -121,7 +170,7 @@ class Predictor:
                     lines += [(at, side, "") for side in found]
                     examples += found.values()
             if examples and not doomed:
-                scores.append(self.run.probabilities(self._values(examples), self.compute))
+                scores.append(self.run.probabilities(self._reader.stack(examples), self.compute))
         if not skip_bad:
             problems.refuse()
 
@@ -131,22 +180,18 @@ class Predictor:
             names = some(inputs.names[at][:60] for at in found["at"][broken])
             raise Failure(f"The scores of {names} are not finite. Check their values, or try --precision fp32.")
         result = pd.DataFrame(probabilities, scored, [f"p_{name}" for name in self.classes])
-        result.insert(
-            0, "prediction", np.array(self.classes)[runs.decide(probabilities, self.threshold, self.run.offsets)]
-        )
+        result.insert(0, "prediction", np.array(self.classes)[self.run.decide(probabilities)])
         result = result.reindex(found.index)
         result.insert(0, "input", [inputs.names[at] for at in found["at"]])
         if ids is not None:
             result["id"] = ids[found["at"]]
-        return result.join(found[["side"] * self._reads_films + ["problem"] * skip_bad])
-
-    @property
-    def _reads_films(self) -> bool:
-        return self._described["preprocessing"]["reader"] == "knee-film"
+        result = result.join(found[["side"] * self._reader.sided + ["problem"] * skip_bad])
+        return result if index is None else result.set_axis(index[found["at"]])
 
     def _decoded(self, inputs: Inputs) -> Iterator[list[tuple[int, Any]]]:
         """Threads decode the next few chunks while this one is scored."""
-        decode, step = decoder(self._described), self._chunk_length()
+        decode = partial(self._reader.decode, preprocessing=self._described["preprocessing"])
+        step = self._reader.chunk_length(self._described["preprocessing"], self.compute.device.type)
 
         def read(start: int) -> list[tuple[int, Any]]:
             part: Iterable[tuple[int, Any]] = enumerate(inputs.raw[start : start + step], start)
@@ -156,14 +201,30 @@ class Predictor:
         chunks = in_threads(read, starts, min(cpu_count(), MAX_DECODERS))
         return track(chunks, "Predicting batches", len(starts)) if len(starts) > 1 else chunks
 
-    def _chunk_length(self) -> int:
-        """For images a whole number of scoring batches, so that the network meets few shapes."""
-        if self.kind != "image" or self._reads_films:
-            return CHUNK_FILMS if self._reads_films else CHUNK_ROWS
-        pixels = SCORING_PIXELS[self.compute.device.type]
-        return max(2, pixels // self._described["preprocessing"]["size"] ** 2) * max(1, CHUNK_PIXELS // pixels)
 
-    def _values(self, examples: list[Any]) -> Values:
-        if self.kind == "text":
-            return Texts(examples)
-        return Images.of(np.stack(examples)) if self.kind == "image" else Numbers(np.stack(examples))
+def _holds_predictions(path: Path) -> bool:
+    """With no column that its user has added."""
+    with path.open("rb") as file:
+        return bool(HEADER.match(file.read(2**20)))
+
+
+def predict(spec: PredictSpec) -> pd.DataFrame:
+    path, out = Workspace(spec.work).find_run(spec.run), spec.out
+    refuse_to_overwrite(out, _holds_predictions, "pass another --out")
+    predictor = load_run(path, spec.device, spec.precision)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if spec.table is None:
+        result = predictor.predict(spec.inputs, skip_bad=spec.skip_bad)
+    else:
+        result = predictor.predict_table(
+            spec.table, spec.input, id=spec.id, skip_bad=spec.skip_bad, encoding=spec.encoding
+        )
+    write_csv(result, out)
+    counts = result["prediction"].value_counts()
+    by_class = some((f"{name}: {count:,}" for name, count in counts.items()), 10)
+    say(f"Wrote {counts.sum():,} predictions to {out} ({by_class}), on {predictor.compute}.")
+    if positive := predictor.run.target.positive:
+        say(f"{positive} is predicted from a probability of {predictor.threshold:.3g}, the run's threshold.")
+    if skipped := len(result) - counts.sum():
+        warn(f"{skipped:,} inputs could not be read. Their rows have the cause in the column `problem`.")
+    return result

@@ -3,61 +3,53 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tipmi_cli.artifacts.csv_files import write_csv
-from tipmi_cli.artifacts.manifest import has_manifest
-from tipmi_cli.artifacts.outputs import report_folder
-from tipmi_cli.artifacts.workspace import Workspace, checked_name
-from tipmi_cli.data.dataset import Dataset, open_dataset
+from tipmi_cli.data.dataset import Dataset
+from tipmi_cli.data.graph import Graph
 from tipmi_cli.errors import UserError
 from tipmi_cli.evaluation import measures
-from tipmi_cli.evaluation.admission import admit_rows, admit_runs
-from tipmi_cli.evaluation.notes import notes_on
-from tipmi_cli.evaluation.report import headline_table, write_report
-from tipmi_cli.evaluation.results import Evaluation, ScoredRun
-from tipmi_cli.evaluation.scores import Scorer
-from tipmi_cli.evaluation.shifts import shifts_of
-from tipmi_cli.evaluation.tables import write_tables
-from tipmi_cli.evaluation.units import Units, units_of
-from tipmi_cli.metrics.bootstrap import RESAMPLES
+from tipmi_cli.evaluation.measures import ScoredRun, notes_on
+from tipmi_cli.evaluation.page import write_tables
+from tipmi_cli.evaluation.report import Evaluation, headline_table, write_report
+from tipmi_cli.evaluation.scores import Scorer, choose_runs, unseen_rows
+from tipmi_cli.evaluation.shifts import ScoredRows, scored_rows, shifts_of
+from tipmi_cli.evaluation.spec import EvaluateSpec
+from tipmi_cli.progress import say
+from tipmi_cli.store.manifest import has_manifest
+from tipmi_cli.store.workspace import Workspace, checked_name
+from tipmi_cli.store.writing import report_folder, write_csv
 
 MAX_VALUES = 1000
 
 
 def evaluate(
-    work: Path,
-    runs: Sequence[str | Path] = (),
-    *,
-    by: Sequence[str] = (),
-    dataset: Path | None = None,
-    name: str | None = None,
-    distinct_groups: bool = False,
-    samples: bool | None = None,
-    resamples: int = RESAMPLES,
-    device: str = "auto",
-    precision: str = "auto",
+    work: str | Path | None = None, runs: str | Path | Sequence[str | Path] = (), **options: Any
 ) -> Evaluation:
-    """Evaluate `runs` (by default all of the workspace's) and write the tables, the figure and the report."""
-    workspace = Workspace(work)
-    if dataset is not None and name is None:
-        raise UserError("--dataset needs --name NAME, which keeps its results apart in evaluation/NAME.")
-    if distinct_groups and dataset is None:
-        raise UserError("--distinct-groups applies to another dataset. Pass --dataset, or leave it out.")
-    folder = workspace.evaluation if name is None else workspace.evaluation / checked_name(name)
-    if dataset is not None and not has_manifest(dataset):
-        dataset = Workspace(dataset).dataset
-    tested = open_dataset(dataset or workspace.dataset)
-    entries, stale = admit_runs(workspace, runs)
-    positions, overlaps = admit_rows(entries, tested, workspace, distinct_groups)
-    units = units_of(tested, positions)
-    columns = _columns(tested, units, by)
-    shifts = shifts_of(units, tested.rows.iloc[tested.select("train")])
-    scorer = Scorer(workspace, tested, device, precision)
-    scored = [scorer.score(entry, positions) for entry in entries]
-    aurocs = {run.name: measures.bootstrap_aurocs(run.probabilities, units, shifts, resamples) for run in scored}
+    """Evaluate `runs`, by default all of the workspace's. `options` are those of `tipmi evaluate`."""
+    return EvaluateSpec.parse({"work": work, "runs": runs, **options}).execute()
+
+
+def evaluate_runs(spec: EvaluateSpec) -> Evaluation:
+    workspace = Workspace(spec.work)
+    folder = workspace.evaluation if spec.name is None else workspace.evaluation / checked_name(spec.name)
+    other = spec.dataset and Workspace(spec.dataset.parent if has_manifest(spec.dataset) else spec.dataset)
+    graph = Graph(other or workspace)
+    if spec.dataset and has_manifest(spec.dataset):
+        graph.dataset = Dataset(spec.dataset)
+    dataset, (runs, warnings) = graph.dataset, choose_runs(workspace, spec.runs)
+    positions, overlaps = unseen_rows(runs, dataset, workspace, spec.distinct_groups)
+    tested = scored_rows(dataset, positions)
+    if not tested.injected and any(run.manifest.inputs["dataset"] != dataset.fingerprint for run in runs.values()):
+        tested = replace(tested, held_out=True)
+    columns = _columns(dataset, tested, spec.by)
+    shifts = shifts_of(tested, dataset.rows.iloc[dataset.select("train")])
+    scorer = Scorer(workspace, dataset, spec, [run.manifest.details["model"] for run in runs.values()])
+    scored = [scorer.score(name, run, positions) for name, run in runs.items()]
+    aurocs = {run.name: measures.bootstrap_aurocs(run.probabilities, tested, shifts, spec.resamples) for run in scored}
 
     def for_each_run(table: Callable[[ScoredRun], pd.DataFrame]) -> pd.DataFrame:
         tables = {(run.name, run.manifest.details["method"]): table(run) for run in scored}
@@ -66,43 +58,44 @@ def evaluate(
     draws = {run: found.draws for run, found in aurocs.items()}
     evaluation = Evaluation(
         folder=folder,
-        summary=for_each_run(lambda run: pd.DataFrame([measures.summary_row(run, aurocs[run.name], units, shifts)])),
+        summary=for_each_run(lambda run: pd.DataFrame([measures.summary_row(run, aurocs[run.name], tested, shifts)])),
         shifts=for_each_run(lambda run: aurocs[run.name].grid),
-        groups=for_each_run(lambda run: measures.cell_accuracies(run, units)),
-        by=for_each_run(lambda run: measures.figures_by(run, units, columns)),
-        confusion=for_each_run(lambda run: measures.confusion_table(run, units)),
+        groups=for_each_run(lambda run: measures.cell_accuracies(run, tested)),
+        by=for_each_run(lambda run: measures.figures_by(run, tested, columns)),
+        confusion=for_each_run(lambda run: measures.confusion_table(run, tested)),
         differences=measures.paired_differences(draws),
         draws=draws,
         trained_at=shifts.trained_at,
-        notes=[*stale, *overlaps, *notes_on(units)],
+        notes=[*overlaps, *notes_on(tested)],
+        warnings=[*graph.dataset_status.findings(), *warnings],
     )
     with report_folder(folder, "pass another --name") as draft:
-        for_each_run(lambda run: _predictions(run, units)).to_parquet(draft / "predictions.parquet")
+        for_each_run(lambda run: _predictions(run, tested)).to_parquet(draft / "predictions.parquet")
         for table in ("shifts", "groups", "by", "confusion", "differences"):
             write_csv(getattr(evaluation, table), draft / f"{table}.csv")
-        write_report(replace(evaluation, folder=draft), tested, scored, samples)
+        write_report(replace(evaluation, folder=draft), dataset, scored, spec.samples)
         write_tables(evaluation.summary, headline_table(evaluation.summary), draft / "summary")
+    for line in [*map("Warning: {}".format, evaluation.warnings), *map("Note: {}".format, evaluation.notes)]:
+        say(line)
+    say(f"Wrote {folder / 'report.html'} and the tables beside it.")
     return evaluation
 
 
-def _columns(dataset: Dataset, units: Units, by: Sequence[str]) -> dict[str, np.ndarray]:
+def _columns(dataset: Dataset, tested: ScoredRows, by: Sequence[str]) -> dict[str, np.ndarray]:
     """Each unit's value of the observed shortcuts and of the columns asked for."""
-    names = [*(shortcut.name for shortcut in dataset.shortcuts if not shortcut.injected), *by]
+    names = [*(shortcut.name for shortcut in dataset.shortcuts.values() if not shortcut.injected), *by]
     columns = {}
     for name in names:
-        column = dataset.column(name).iloc[units.table["position"]]
+        column = dataset.column(name).iloc[tested.table["position"]]
         if column.nunique() > MAX_VALUES:
             raise UserError(
                 f"{name!r} has {column.nunique():,} values, and --by takes {MAX_VALUES:,}. Put them in bins."
             )
-        columns[str(column.name).split(":", 1)[1]] = column.to_numpy()
+        columns[str(column.name)] = column.to_numpy()
     return columns
 
 
-def _predictions(run: ScoredRun, units: Units) -> pd.DataFrame:
-    table = units.table[["id", "label", *units.shortcuts]].reindex(columns=["id", "label", "v1", "v2"])
-    if len(units.classes) == 2:
-        scores = {"score": run.probabilities[:, 1]}
-    else:
-        scores = {f"score_{name}": run.probabilities[:, index] for index, name in enumerate(units.classes)}
+def _predictions(run: ScoredRun, tested: ScoredRows) -> pd.DataFrame:
+    table = tested.table.reindex(columns=["id", "label", *tested.shortcut_columns])
+    scores = tested.target.score_columns(run.probabilities)
     return pd.concat([table, pd.DataFrame(scores | {"prediction": run.predicted})], axis=1)

@@ -30,18 +30,22 @@ class Panel:
 
 
 def slices(shifts: pd.DataFrame, name: str, trained_at: Ties, title: str = "") -> list[Panel]:
-    """A panel for each shortcut, varied with the other at 0.5, with a curve for each value of the column `name`."""
+    """A panel for each shortcut, varied with the others at 0.5, with a curve for each value of the column `name`."""
     panels = []
     for column, (shortcut, ties) in trained_at.items():
         rows = shifts.dropna(subset="auroc")
         heading = [title] if title else []
-        for other in trained_at.keys() - {column}:
-            rows = rows[rows[f"p_{other}"] == 0.5]
-            heading.append(f"{trained_at[other][0]} at 0.5")
+        others = [other for other in trained_at if other != column]
+        rows = rows[(rows[[f"p_{other}" for other in others]] == 0.5).all(axis=1)]
+        heading += [f"{trained_at[others[0]][0] if len(others) == 1 else 'the others'} at 0.5"] if others else []
         if len(rows):
             curves = rows.assign(name=rows[name], p=rows[f"p_{column}"])
             axis = f"{shortcut}: P({column} = Y) in each class at test"
             panels.append(Panel(", ".join(heading), axis, _marks(ties), curves))
+    if len(trained_at) > 2:
+        rows = shifts[shifts[[f"p_{column}" for column in trained_at]].nunique(axis=1) == 1].dropna(subset="auroc")
+        curves = rows.assign(name=rows[name], p=rows["p_v1"])
+        panels += [Panel(title, "All together: P(V = Y) in each class at test", {}, curves)] * bool(len(rows))
     return panels
 
 

@@ -1,7 +1,9 @@
-"""What an evaluation shows: its report, its figure and its lines in the terminal."""
+"""What an evaluation holds and shows: its tables, its report, its figure and its lines in the terminal."""
 
 import io
 import json
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,43 @@ from PIL import Image
 
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.evaluation.figures import slices, write_figure
-from tipmi_cli.evaluation.measures import HEADLINES, MATRIX_CLASSES, SMALL_CELL
-from tipmi_cli.evaluation.page import Sample, Section, write_page
-from tipmi_cli.evaluation.results import Evaluation, ScoredRun
-from tipmi_cli.evaluation.tables import as_text, print_table, with_spread
-from tipmi_cli.progress import say
+from tipmi_cli.evaluation.measures import HEADLINES, MATRIX_CLASSES, SMALL_CELL, ScoredRun
+from tipmi_cli.evaluation.page import Sample, Section, as_text, terminal, with_spread, write_page
+from tipmi_cli.evaluation.shifts import Ties
+from tipmi_cli.notebook import html_view
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """Each table is also the CSV file of its name in `folder`."""
+
+    folder: Path
+    summary: pd.DataFrame
+    shifts: pd.DataFrame
+    groups: pd.DataFrame
+    by: pd.DataFrame
+    confusion: pd.DataFrame
+    differences: pd.DataFrame
+    draws: dict[str, pd.DataFrame]
+    """By run: the summary's four AUROCs, of the test rows and then of each resample.
+
+    Every run meets the same resamples, so the rows of two runs can be subtracted.
+    """
+    trained_at: Ties
+    notes: list[str]
+    warnings: list[str]
+    """Those stored with the dataset and the runs, and about runs that were left out."""
+
+    def __str__(self) -> str:
+        summary, differences = self.summary, _against_reference(self)
+        text = terminal(summary[["run", *headlines(summary), *sizes(summary), "train_rows"]].dropna(axis=1, how="all"))
+        if len(differences):
+            text += f"\n\nMinus {_reference(summary)}, with paired 95% intervals:\n{terminal(differences)}"
+        return text
+
+    def _repr_html_(self) -> str:
+        return html_view(f"Evaluation in {self.folder}", headline_table(self.summary), [*self.warnings, *self.notes])
+
 
 ROBUSTNESS = [*HEADLINES[:-1], "worst_group_accuracy", "flip_rate"]
 CLASSIFICATION = ["auroc_test", "auprc", "accuracy", "sensitivity", "specificity", "macro_f1", "calibration_error"]
@@ -27,17 +61,6 @@ LEGEND = (
     f"smallest_cell appears when some label and shortcut value share under {SMALL_CELL} test examples: the figures "
     "are then noisy."
 )
-
-
-def print_evaluation(evaluation: Evaluation) -> None:
-    summary = evaluation.summary
-    print_table(summary[["run", *headlines(summary), *sizes(summary), "train_rows"]].dropna(axis=1, how="all"))
-    if len(differences := _against_reference(evaluation)):
-        print(f"\nMinus {_reference(summary)}, with paired 95% intervals:")
-        print_table(differences)
-    for note in evaluation.notes:
-        say(f"Note: {note}")
-    say(f"Wrote {evaluation.folder / 'report.html'} and the tables beside it.")
 
 
 def headlines(summary: pd.DataFrame) -> list[str]:
@@ -100,16 +123,18 @@ def write_report(evaluation: Evaluation, dataset: Dataset, runs: list[ScoredRun]
     sections += [Section(title, text, table) for title, text, table in tables if len(table)]
     settings = {"dataset": dataset.manifest.settings} | {run.name: run.manifest.settings for run in runs}
     sections += [sample_section(dataset, samples), Section("Settings", table=settings_table(settings))]
-    write_page(evaluation.folder / "report.html", "tipmi evaluation", evaluation.notes, sections)
+    write_page(
+        evaluation.folder / "report.html", "tipmi evaluation", [*evaluation.warnings, *evaluation.notes], sections
+    )
 
 
 def group_table(groups: pd.DataFrame, column: str, dataset: Dataset) -> pd.DataFrame:
     """A row for each cell, with the accuracy of each value of `column`."""
-    cell = ["label", *dataset.slots, "examples"]
+    cell = ["label", *dataset.shortcuts, "examples"]
     examples = as_text(groups[["examples"]])["examples"].to_numpy() + np.where(groups["small"], " *", "").astype(object)
     wide = groups.assign(examples=examples).pivot_table("accuracy", cell, column, sort=False)
     # A run may be called "label", so the two halves are joined without matching names.
-    names = {slot: f"{slot}: {shortcut.name}" for slot, shortcut in dataset.slots.items()}
+    names = {name: f"{name}: {shortcut.name}" for name, shortcut in dataset.shortcuts.items()}
     return pd.concat([wide.index.to_frame(index=False).rename(columns=names), wide.reset_index(drop=True)], axis=1)
 
 
@@ -125,37 +150,20 @@ def sample_section(dataset: Dataset, wanted: bool | None, title: str = "Sample i
     """Reports get shared, so a private dataset's inputs appear only on request."""
     if not (dataset.public if wanted is None else wanted):
         return Section(title, "Left out. Pass --samples to show them.")
-    import torch
-
-    from tipmi_cli.data.values import Images, Texts
-
     rows = dataset.rows.iloc[dataset.select("train")].sample(frac=1, random_state=0)
-    turn = rows.groupby(["label", *dataset.slots]).cumcount()
-    rows = rows.loc[turn.sort_values(kind="stable").index[:SAMPLES]].sort_values(["label", *dataset.slots])
-    values = dataset.inputs(rows.index.to_numpy())
-    contents: list[bytes | str]
-    if isinstance(values, Images):
-        images = values.load(torch.arange(len(rows)), torch.device("cpu"))
-        contents = [_png(image.permute(1, 2, 0).squeeze(2).numpy()) for image in images]
-    else:
-        texts = (
-            values.texts if isinstance(values, Texts) else [", ".join(map("{:g}".format, row)) for row in values.array]
-        )
-        contents = [text[:SAMPLE_CHARACTERS] + "..." * (len(text) > SAMPLE_CHARACTERS) for text in texts]
+    turn = rows.groupby(["label", *dataset.shortcuts]).cumcount()
+    rows = rows.loc[turn.sort_values(kind="stable").index[:SAMPLES]].sort_values(["label", *dataset.shortcuts])
+    shown = dataset.modality.show(dataset.inputs(rows.index.to_numpy()), dataset.input["preprocessing"])
+    contents = list(map(_embedded, shown))
     captions = [
-        ", ".join([dataset.classes[row["label"]], *(f"{s.name} {s.values[row[v]]}" for v, s in dataset.slots.items())])
+        ", ".join(
+            [dataset.classes[row["label"]], *(f"{s.name} {s.values[row[v]]}" for v, s in dataset.shortcuts.items())]
+        )
         for _, row in rows.iterrows()
     ]
     return Section(
         title, "Training inputs as models see them.", samples=list(map(Sample, captions, contents, strict=True))
     )
-
-
-def _png(pixels: np.ndarray) -> bytes:
-    image, content = Image.fromarray(pixels), io.BytesIO()
-    image.thumbnail((256, 256))
-    image.save(content, "png")
-    return content.getvalue()
 
 
 def _confusion(table: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
@@ -183,3 +191,12 @@ def _against_reference(evaluation: Evaluation) -> pd.DataFrame:
     rows = rows.assign(text=with_spread(rows, "difference", "low", "high"))
     table = rows.pivot(index="run", columns="metric", values="text")
     return table[[name for name in headlines(evaluation.summary) if name in table]].reset_index()
+
+
+def _embedded(sample: np.ndarray | str) -> bytes | str:
+    if isinstance(sample, str):
+        return sample[:SAMPLE_CHARACTERS] + "..." * (len(sample) > SAMPLE_CHARACTERS)
+    image, content = Image.fromarray(sample), io.BytesIO()
+    image.thumbnail((256, 256))
+    image.save(content, "png")
+    return content.getvalue()

@@ -1,11 +1,17 @@
-"""The two objectives that most methods start from."""
+"""The objectives and the fits that most methods start from."""
+
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import one_hot
 
-from tipmi_cli.training.objective import Objective
+from tipmi_cli.methods.method import TrainingData
+from tipmi_cli.models.base import Classifier
+from tipmi_cli.targets.classes import Classes
+from tipmi_cli.training.loop import Objective
+from tipmi_cli.training.trainer import FINAL, Trainer
 
 
 def centred(logits: Tensor) -> Tensor:
@@ -13,14 +19,15 @@ def centred(logits: Tensor) -> Tensor:
     return logits - logits.mean(dim=-1, keepdim=True)
 
 
-class CrossEntropy(Objective):
+class LabelLoss(Objective):
     labels: Tensor
 
-    def __init__(self, labels: np.ndarray, **tensors: Tensor) -> None:
+    def __init__(self, target: Classes, labels: np.ndarray, **tensors: Tensor) -> None:
         super().__init__(labels=torch.tensor(labels), **tensors)
+        self.target = target
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        return cross_entropy(outputs, self.labels[rows])
+        return self.target.loss(outputs, self.labels[rows])
 
 
 class LogitMatching(Objective):
@@ -33,3 +40,50 @@ class LogitMatching(Objective):
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
         return (centred(outputs) - self.targets[rows]).square().mean()
+
+
+PENALTY_BATCH = 256
+TIE_BREAK = 1e-4
+
+
+def group_means(values: Tensor, members: Tensor) -> Tensor:
+    """From [B] and one-hot [B, groups] to [groups]; 0 for an absent group."""
+    return values @ members / members.sum(0).clamp(min=1)
+
+
+class Grouped(LabelLoss):
+    members: Tensor
+    """One-hot groups, [N, groups]."""
+
+    def __init__(self, data: TrainingData, **tensors: Tensor) -> None:
+        super().__init__(data.target, data.labels, members=one_hot(torch.tensor(data.cells)).float(), **tensors)
+
+    def validate(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        """The worst group's error rate, with its loss to break the ties that small groups make common."""
+        logits, labels, members = outputs[:, : self.target.outputs], self.labels[rows], self.members[rows]
+        errors = group_means((logits.argmax(1) != labels).float(), members)
+        return errors.max() + TIE_BREAK * group_means(self.target.loss(logits, labels, reduction="none"), members).max()
+
+
+def stop_early(recipe: dict[str, Any]) -> dict[str, Any]:
+    """Their authors keep the epoch with the best worst-group accuracy; the paper's recipe keeps the last."""
+    return {"keep": "best"} if recipe["recipe"] == "quick" else {}
+
+
+def large_batches(recipe: dict[str, Any]) -> dict[str, Any]:
+    """Kernel penalties need large batches. Twice the epochs make up for lost steps, as in appendix E for text."""
+    longer = recipe["recipe"] == "quick" or "max_length" in recipe
+    return {"batch_size": PENALTY_BATCH, "epochs": recipe["epochs"] * (2 if longer else 1)}
+
+
+def fit_classifier(data: TrainingData, trainer: Trainer, objective: Objective, stage: str = FINAL) -> Classifier:
+    network = trainer.classifier(data.inputs, data.train, data.target.outputs)
+    return trainer.fit(network, objective, data.inputs, data.train, data.val, stage)
+
+
+def fit_l2(data: TrainingData, trainer: Trainer, stage: str = FINAL) -> Classifier:
+    return fit_classifier(data, trainer, LabelLoss(data.target, data.labels), stage)
+
+
+def l2_model(data: TrainingData, trainer: Trainer) -> Classifier:
+    return fit_l2(data, trainer, "l2 model") if data.l2_model is None else data.l2_model.to(trainer.compute.device)

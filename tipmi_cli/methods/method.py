@@ -1,48 +1,64 @@
-"""From a method and a request to a finished run: the rows it may see, its identity, its threshold and its record."""
+"""What a method declares, all that it may see, and what it hands back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from importlib import import_module
+from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
-from pydantic import BeforeValidator, Field
+import torch
+from torch import Tensor
 
-from tipmi_cli.artifacts.artifact import Artifact
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.errors import UserError
-from tipmi_cli.methods.building import Save, build_by_training
-from tipmi_cli.methods.request import Request, identity
-from tipmi_cli.methods.runs import Model, Run, decide, load_run, softmax
-from tipmi_cli.methods.training_data import TrainingData, number_cells, task_of, training_data, training_positions
-from tipmi_cli.metrics.auroc import balanced_auroc
-from tipmi_cli.metrics.ranking import macro_auroc
-from tipmi_cli.metrics.thresholds import choose_offsets, choose_threshold
-from tipmi_cli.progress import say
-from tipmi_cli.training.settings import Options, Settings
+from tipmi_cli.methods.runs import Model
+from tipmi_cli.methods.specs import RunSpec
+from tipmi_cli.modalities.values import Images, Numbers, Values, masked
+from tipmi_cli.models.base import Classifier
+from tipmi_cli.models.tabular import Scaler
+from tipmi_cli.targets.classes import Classes
+from tipmi_cli.training.recipes import Shape, recipe_for, recipe_values, refuse_unused
 from tipmi_cli.training.trainer import Trainer
 
-SEEN_FILE = "seen.parquet"
-"""Digests of the inputs that a run trained or validated on, so that `evaluate --dataset` can leave them out."""
+NO_ROWS = np.zeros(0, np.int64)
+ROWS: dict[str, Any] = {"rows": "all"}
+KNOWN = ROWS | {"known": ["v1"]}
+"""The options of a baseline that needs no mediator, and of one that is also told some shortcuts' labels."""
 
 
-class RunOptions(Options):
-    sensitivity: float | None = Field(None, gt=0, le=1)
+@dataclass(frozen=True)
+class TrainingData:
+    """The training rows come first, then the validation rows. There are no test rows and no clean inputs."""
 
+    inputs: Values
+    labels: np.ndarray
+    target: Classes
+    groups: np.ndarray
+    train: np.ndarray
+    val: np.ndarray
+    known: np.ndarray
+    """[N, shortcuts named in --known]."""
+    shape: Shape
+    has_mediator: np.ndarray
+    mediators: Values | None = None
+    """Masks come bare: the object on black would give away the clean input."""
+    soft_labels: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    """A student's logits to match, [N, classes], with NaN for the validation rows that have none."""
+    l2_model: Classifier | None = None
+    """For a method that starts from one, if the workspace has it already."""
 
-class BaselineOptions(RunOptions):
-    rows: Literal["all", "with-mediator"] = "all"
+    @property
+    def val_with_mediator(self) -> np.ndarray:
+        return self.val[self.has_mediator[self.val]]
 
+    @property
+    def val_with_soft_label(self) -> np.ndarray:
+        return self.val[~np.isnan(self.soft_labels[self.val, 0])]
 
-def _slots(value: str | list[str]) -> list[str]:
-    return sorted({str(part).strip().lower() for part in (value.split(",") if isinstance(value, str) else value)})
-
-
-class KnownOptions(BaselineOptions):
-    """For the methods that are told some shortcuts' labels."""
-
-    known: Annotated[list[Literal["v1", "v2"]], BeforeValidator(_slots)] = Field(["v1"], min_length=1)
+    @property
+    def cells(self) -> np.ndarray:
+        """A number for each combination of label and known shortcuts, [N]."""
+        return number_cells(np.column_stack([self.labels, self.known]))
 
 
 @dataclass(frozen=True)
@@ -55,122 +71,71 @@ class Trained:
 
 @dataclass(frozen=True)
 class Method:
-    name: str
-    options: type[RunOptions]
-    train: Callable[..., Trained]
-    """Takes the `TrainingData`, a `Trainer`, the options and, with `from_l2`, a trained L2 classifier."""
-    sees_mediators: bool = False
+    train: Callable[[TrainingData, Trainer, Any], Trained]
+    """Its last argument is the spec, with every default filled in."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The options of `baseline` that it takes, with their defaults."""
+    mediators: Literal["none", "masks", "any"] = "none"
+    """Which it sees. With `any`, it needs one for each training row."""
     from_l2: bool = False
     adjust: Callable[[dict[str, Any]], dict[str, Any]] = lambda recipe: {}
-    """The method's own defaults, given the recipe's."""
+    """Its own training defaults, given the recipe's."""
+    networks: Callable[[Any, Shape], list[str]] = lambda spec, shape: [spec.model]
+    """The models that it trains."""
+    embeds: Callable[[Shape], bool] = lambda shape: False
+    """Whether it calls `embed_mediators`."""
+    selection: str = "auroc"
+    """The rule by which its authors, or the paper's appendix E, choose among its settings."""
+
+    def resolve[Resolved: RunSpec](self, spec: Resolved, shape: Shape) -> tuple[Resolved, list[str]]:
+        """The spec with its defaults filled in, and every model that the method loads, those that it trains first."""
+        spec.idle(self.options)
+        recipe = recipe_for(spec, shape)
+        resolved = spec.filled({**recipe, **self.adjust(recipe), **self.options})
+        models = self.networks(resolved, shape)
+        if self.mediators == "any":
+            reader = recipe_values(resolved.recipe, shape, "mediator")["model"]
+            if self.embeds(shape) and reader != "mlp":
+                models.append(models[0] if shape.read_as("mediator") == shape.read_as("input") else reader)
+        refuse_unused(spec, recipe, models)
+        return resolved, models
 
 
-@dataclass(frozen=True)
-class Plan:
-    """A run that is resolved and checked, but not yet trained."""
-
-    method: Method
-    dataset: Dataset
-    settings: Settings
-    options: RunOptions
-    positions: tuple[np.ndarray, np.ndarray]
-    artifact: Artifact
-
-    def data(self) -> TrainingData:
-        known = getattr(self.options, "known", [])
-        return training_data(self.dataset, *self.positions, known, self.method.sees_mediators)
+def number_cells(columns: np.ndarray) -> np.ndarray:
+    return np.unique(columns, axis=0, return_inverse=True)[1].reshape(-1)
 
 
-def plan_run(
-    method: Method,
-    request: Request,
-    dataset: Dataset,
-    usable: np.ndarray | None = None,
-    inputs: dict[str, str] | None = None,
-) -> Plan:
-    """`usable` marks the rows that may train; `inputs` are the fingerprints of what is used besides the dataset."""
-    options = request.options(method.options, method.name)
-    for slot in getattr(options, "known", []):
-        if slot not in dataset.slots:
-            raise UserError(
-                f"{method.name} needs the labels of the shortcut {slot}, and the dataset has none. "
-                "Prepare it with --shortcut-column or --shortcuts."
-            )
-    if options.sensitivity is not None and len(dataset.classes) != 2:
-        raise UserError("--sensitivity sets a threshold between two classes, and the dataset has more.")
-    if usable is None and (method.sees_mediators or getattr(options, "rows", "all") == "with-mediator"):
-        usable = dataset.rows["has_mediator"].to_numpy() if dataset.mediator_kind else None
-    train, val = training_positions(dataset, usable)
-    task = task_of(dataset, dataset.inputs(train[:1]), len(train))
-    recipe = request.recipe(dataset, task)
-    settings = request.settings(recipe | method.adjust(recipe), task.kind == "text", method.name)
-    artifact = Artifact(
-        request.workspace.run(request.name(method.name)),
-        "run",
-        {"method": method.name} | identity(settings, options),
-        {"dataset": dataset.fingerprint} | (inputs or {}),
-    )
-    return Plan(method, dataset, settings, options, (train, val), artifact)
+def embed_mediators(data: TrainingData, trainer: Trainer) -> Tensor:
+    """[N, columns], standardised by the training rows, with NaN for gaps.
 
-
-def train_run(
-    plan: Plan,
-    request: Request,
-    extra: Callable[[TrainingData, Trainer], Any] | None = None,
-    origin: dict[str, Any] | None = None,
-) -> Run:
-    """`extra` makes a fourth argument for the method, such as its soft labels; `origin` says where it came from."""
-    artifact, dataset, compute = plan.artifact, plan.dataset, request.compute(plan.settings)
-    if not artifact.needs_building(request.force):
-        say(f"{artifact.path} is up to date.")
-        return load_run(artifact.path)
-    if left_out := len(dataset.select("train")) - len(plan.positions[0]):
-        say(f"Leaving out {left_out:,} training rows that have no mediator.")
-
-    def train(trainer: Trainer) -> Save:
-        data = plan.data()
-        trained = plan.method.train(data, trainer, plan.options, *([extra(data, trainer)] if extra else []))
-
-        def save(folder: Path) -> dict[str, Any]:
-            trained.model.save(folder)
-            dataset.examples[["input_digest"]].iloc[np.concatenate(plan.positions)].to_parquet(
-                folder / SEEN_FILE, index=False
-            )
-            if (logits := trained.val_logits) is None:
-                logits = trained.model.logits(data.inputs.subset(data.val), compute)
-            return {
-                "method": plan.method.name,
-                "classes": dataset.classes,
-                "input": dataset.input,
-                "parameters": trained.model.parameter_count,
-                "train_rows": len(data.train),
-                "teacher": None,
-                **_validation(logits, data, plan),
-                **(origin or {}),
-                **trained.details,
-            }
-
-        return save
-
-    build_by_training(artifact, plan.settings, compute, request.force, train)
-    run = load_run(artifact.path)
-    say(f"Wrote {run.path}. Validation AUROC, shortcuts included: {run.manifest.details['validation']['auroc']:.3f}.")
-    return run
-
-
-def _validation(logits: np.ndarray, data: TrainingData, plan: Plan) -> dict[str, Any]:
-    """Worst-group accuracy is over the groups that the method knows: just the classes, if it knows no shortcut.
-
-    The balanced AUROC reads every shortcut, known or not. It is there for a study's selection, and alters no run.
+    Images and text go through a network that is never trained: the run's own model if it reads that kind of value,
+    otherwise the recipe's.
     """
-    labels, probabilities, binary = data.labels[data.val], softmax(logits), data.classes == 2
-    threshold = choose_threshold(probabilities[:, 1], labels, plan.options.sensitivity) if binary else None
-    offsets = None if binary else choose_offsets(logits, labels, data.labels[data.train])
-    accuracies = pd.Series(decide(probabilities, threshold, offsets) == labels).groupby(data.cells[data.val]).mean()
-    shortcuts = plan.dataset.rows[list(plan.dataset.slots)].to_numpy()[plan.positions[1]]
-    figures = {
-        "auroc": macro_auroc(probabilities, labels),
-        "worst_group_accuracy": float(accuracies.min()),
-        "balanced_auroc": balanced_auroc(probabilities, labels, number_cells(shortcuts)) if shortcuts.size else None,
-    }
-    return {"threshold": threshold, "offsets": offsets, "validation": figures}
+    values = data.mediators
+    assert values is not None
+    if data.shape.mediator == "mask" and isinstance(data.inputs, Images) and isinstance(values, Images):
+        values = masked(data.inputs, values)
+    if isinstance(values, Numbers):
+        raw = torch.tensor(values.array)
+    else:
+        if values.kind != data.inputs.kind:
+            trainer = trainer.using(**recipe_values(trainer.settings.recipe, data.shape, "mediator"))
+        network = trainer.classifier(values, data.train, data.target.outputs)
+        raw = network.map(values, trainer.compute, network.body).float()
+    return Scaler(raw.shape[1]).fit(raw[data.train].numpy())(raw).masked_fill(raw.isnan(), torch.nan)
+
+
+MODULES = {"tipmi": "student", "tipmi-nc": "student", "tipmi-plus": "plus.student", "mbm": "mbm", "mbm-cf": "mbm"}
+"""Any other is a file in `baselines/`."""
+
+
+def find_method(name: str) -> Method:
+    return import_module(f"tipmi_cli.methods.{MODULES.get(name, f'baselines.{name}')}").METHOD
+
+
+def training_positions(dataset: Dataset, usable: np.ndarray | None) -> np.ndarray:
+    train = dataset.select("train", True if usable is None else usable)
+    if absent := set(range(len(dataset.classes))) - set(dataset.rows["label"].iloc[train]):
+        which = "training rows" if usable is None else "training rows with a mediator"
+        raise UserError(f"There are no {which} of class {dataset.classes[min(absent)]!r}. Prepare data that has some.")
+    return train

@@ -1,24 +1,28 @@
-"""Soft labels: assembled from a teacher's folds, or read from a file made elsewhere and checked."""
+"""Soft labels: assembled from a teacher's folds, or read from a table made elsewhere and checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tipmi_cli.artifacts.atomic import replacing
-from tipmi_cli.artifacts.contents import is_whole
-from tipmi_cli.artifacts.fingerprints import bytes_digest, file_digest
-from tipmi_cli.artifacts.outputs import refuse_to_overwrite
-from tipmi_cli.artifacts.workspace import Workspace
 from tipmi_cli.data.dataset import Dataset
+from tipmi_cli.data.graph import Graph, origin_of
 from tipmi_cli.errors import UserError, some
-from tipmi_cli.methods.folds import logit_columns, open_teacher, teacher_inputs
+from tipmi_cli.methods.teacher_quality import describe_quality
 from tipmi_cli.progress import say
-from tipmi_cli.sources.numerals import read_measurements
-from tipmi_cli.sources.problems import Problems
-from tipmi_cli.sources.tables import find_column, read_table
+from tipmi_cli.store.fingerprints import bytes_digest, file_digest
+from tipmi_cli.store.manifest import is_whole, read_manifest
+from tipmi_cli.store.workspace import Workspace
+from tipmi_cli.store.writing import refuse_to_overwrite, replacing
+from tipmi_cli.tables.files import read_table
+from tipmi_cli.tables.numerals import read_measurements
+from tipmi_cli.tables.problems import Problems
+from tipmi_cli.tables.records import find_column
+
+LOGITS_FILE = "logits.parquet"
+VALIDATION_FOLD = -1
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class SoftLabels:
     cross_fitted: bool
     origin: dict[str, Any]
     """What a run records to notice later that these have changed."""
+    findings: list[str]
 
     @property
     def present(self) -> np.ndarray:
@@ -37,33 +42,65 @@ class SoftLabels:
     def digest(self) -> str:
         return bytes_digest(self.logits.tobytes())
 
+    @property
+    def warnings(self) -> list[str]:
+        return [line.removeprefix("Warning: ") for line in self.findings if line.startswith("Warning: ")]
 
-def assemble(workspace: Workspace, name: str, dataset: Dataset) -> SoftLabels:
-    """Also keeps `soft-labels/NAME.parquet` in step with the folds."""
-    teacher = open_teacher(workspace, name, dataset)
-    table, path = teacher.soft_labels(), workspace.soft_labels(name)
-    cross_fitted = teacher.manifest.settings["cross_fit"]
-    table.attrs = {"view": teacher.view, "inputs": teacher.manifest.inputs, "cross_fitted": cross_fitted}
-    content = table.to_parquet(index=False)
-    if not path.is_file() or path.read_bytes() != content:
-        refuse_to_overwrite(path, _was_assembled, "pass another --name")
-        with replacing(path) as draft:
-            draft.write_bytes(content)
+
+def logit_columns(classes: list[str]) -> list[str]:
+    return [f"logit_{name}" for name in classes]
+
+
+def choose_teacher(workspace: Workspace, name: str | None) -> str:
+    names = [path.name for path in workspace.teachers()]
+    if not names:
+        raise UserError(f"There is no teacher in {workspace.root}. Run `tipmi teach` first, or pass --soft-labels.")
+    name = name or (names[0] if len(names) == 1 else "default")
+    if name not in names:
+        raise UserError(f"There is no teacher {name!r}. Pass --teacher with one of: {some(names, 20)}.")
+    return name
+
+
+def fold_logits(folds: list[Path]) -> pd.DataFrame:
+    """Each training row from the fold that held it out, and each validation row as the mean of them all."""
+    table = pd.concat([pd.read_parquet(fold / LOGITS_FILE) for fold in folds])
+    return table.groupby(["id", "fold"], sort=False, as_index=False).mean()
+
+
+def assemble(graph: Graph, name: str) -> SoftLabels:
+    """Also keeps `soft-labels/NAME.parquet` in step with the folds, with what was found about them."""
+    if not (status := graph.of_teacher(name)).usable:
+        remedies = {
+            "stale": " Rerun `tipmi teach --force`, with one set of options.",
+            "unfinished": " Run `tipmi teach` with the same options, or wait for its job.",
+        }
+        raise UserError(f"{status}{remedies.get(status.status, '')}")
+    dataset, folds, path = graph.dataset, graph.workspace.folds(name), graph.workspace.soft_labels(name)
+    table, manifest = fold_logits(folds), read_manifest(folds[0], "teacher")
     logits = _by_position(table["id"], table[logit_columns(dataset.classes)].to_numpy(), dataset)
-    origin = {"teacher": name, "teacher_fingerprint": teacher.fingerprint}
-    return SoftLabels(logits, cross_fitted, origin)
+    origin = {"teacher": name, "teacher_fingerprint": manifest.details["teacher"]}
+    stored = origin_of(path)
+    soft = SoftLabels(logits, manifest.settings["cross_fit"], origin, stored.get("findings", []))
+    table.attrs = {
+        "view": manifest.settings["view"] or "object",
+        "inputs": manifest.inputs,
+        "cross_fitted": soft.cross_fitted,
+        "dataset": dataset.fingerprint,
+        "digest": soft.digest,
+    }
+    if any(stored.get(key) != value for key, value in table.attrs.items()):
+        refuse_to_overwrite(path, _was_assembled, "pass another --name")
+        soft = replace(soft, findings=list(describe_quality(logits, soft.cross_fitted, dataset)))
+        table.attrs |= {"findings": soft.findings, "warnings": soft.warnings}
+        with replacing(path) as draft:
+            table.to_parquet(draft, index=False)
+    return soft
 
 
-def _was_assembled(path: Path) -> bool:
-    if is_whole(path):
-        return "cross_fitted" in pd.read_parquet(path, columns=[]).attrs
-    return path.read_bytes().startswith(b"PAR1")
-
-
-def read_soft_labels(path: Path, dataset: Dataset) -> SoftLabels:
-    table = read_table(path, ["id"])
-    made_from = pd.read_parquet(path, columns=[]).attrs if path.suffix == ".parquet" else {}
-    if "inputs" in made_from and dataset.mediator and made_from["inputs"] != teacher_inputs(dataset, made_from["view"]):
+def read_soft_labels(file: Path | pd.DataFrame, dataset: Dataset) -> SoftLabels:
+    table = read_table(file, ["id"])
+    path, made_from = table.attrs["file"], origin_of(file) if isinstance(file, Path) else file.attrs
+    if "inputs" in made_from and dataset.mediator and made_from["inputs"] != dataset.teacher_inputs(made_from["view"]):
         raise UserError(f"{path} is stale: its teacher was trained on another split or other mediators. Teach again.")
     ids = table[find_column(table, "id")]
     problems = Problems(path)
@@ -86,11 +123,20 @@ def read_soft_labels(path: Path, dataset: Dataset) -> SoftLabels:
     if unused := int((~np.isnan(logits[test, 0])).sum()):
         say(f"{path} has soft labels for {unused:,} test rows; they are not used.")
     logits[test] = np.nan
-    origin = {"soft_labels_file": {"path": str(path.absolute()), "digest": file_digest(path)}}
-    return SoftLabels(logits, made_from.get("cross_fitted", True), origin)
+    origin = {}
+    if isinstance(file, Path):
+        origin["soft_labels_file"] = {"path": str(file.absolute()), "digest": file_digest(file)}
+    cross_fitted = made_from.get("cross_fitted", True)
+    return SoftLabels(logits, cross_fitted, origin, list(describe_quality(logits, cross_fitted, dataset)))
 
 
-def _find_logit_columns(table: pd.DataFrame, classes: list[str], path: Path) -> list[str]:
+def _was_assembled(path: Path) -> bool:
+    if is_whole(path):
+        return "cross_fitted" in origin_of(path)
+    return path.read_bytes().startswith(b"PAR1")
+
+
+def _find_logit_columns(table: pd.DataFrame, classes: list[str], path: str) -> list[str]:
     header = {str(name).casefold(): name for name in table.columns}
     for wanted in (logit_columns(classes), logit_columns([str(index) for index in range(len(classes))])):
         if {name.casefold() for name in wanted} == {name for name in header if name.startswith("logit")}:

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from tipmi_cli.data.dataset import Dataset
-from tipmi_cli.methods.runs import softmax
-from tipmi_cli.methods.soft_labels import SoftLabels
-from tipmi_cli.metrics.ranking import chance_deviation, macro_auroc
+from tipmi_cli.targets.auroc import chance_deviation, macro_auroc
+from tipmi_cli.targets.classes import Classes
 
 LEAST_USEFUL_AUROC = 0.55
 CHANCE_DEVIATIONS = 3.5
@@ -35,31 +34,32 @@ class Effect:
         return f"{self.size:.2f} SD ({CONFIDENCE:.0%} interval {interval})"
 
 
-def describe_quality(soft: SoftLabels, dataset: Dataset) -> Iterator[str]:
-    positions = np.flatnonzero(soft.present & (dataset.rows["split"] == "train"))
-    rows, logits = dataset.rows.iloc[positions].reset_index(drop=True), soft.logits[positions]
+def describe_quality(logits: np.ndarray, cross_fitted: bool, dataset: Dataset) -> Iterator[str]:
+    """`logits` has a row for each of the dataset's, with NaN where there is no soft label."""
+    positions = dataset.select("train", ~np.isnan(logits[:, 0]))
+    rows, logits = dataset.rows.iloc[positions].reset_index(drop=True), logits[positions]
     logits = logits - logits.mean(axis=1, keepdims=True)
     labels = rows["label"].to_numpy()
-    auroc = macro_auroc(softmax(logits), labels)
-    kind = "Out-of-fold" if soft.cross_fitted else "In-sample (no cross-fitting)"
+    auroc = macro_auroc(dataset.target.link(logits), labels)
+    kind = "Out-of-fold" if cross_fitted else "In-sample (no cross-fitting)"
     yield f"{kind} AUROC of the teacher: {auroc:.3f} on {len(rows):,} training rows."
     within = logits - pd.DataFrame(logits).groupby(labels).transform("mean").to_numpy()
     if auroc < max(LEAST_USEFUL_AUROC, 0.5 + CHANCE_DEVIATIONS * chance_deviation(labels)):
         yield (
-            "Warning: the mediator carries no signal about the label that this teacher can find, so a student would "
+            "Warning: The mediator carries no signal about the label that this teacher can find, so a student would "
             "learn nothing. Check the mediator, or give the teacher more --epochs or another --model."
         )
     elif auroc > GIVEAWAY_AUROC and within.var(axis=0).sum() < GIVEAWAY_SPREAD * logits.var(axis=0).sum():
         yield (
-            "Warning: the mediator gives the label away: the soft labels hardly vary within a class, so distilling "
+            "Warning: The mediator gives the label away: the soft labels hardly vary within a class, so distilling "
             "is plain training and will learn shortcuts. Use a mediator that describes the input, not the diagnosis."
         )
-    for slot, shortcut in dataset.slots.items():
-        if not shortcut.injected or (slot == "v1" and "leak" in rows):
-            yield _verdict(shortcut.name, effects(logits, rows, slot))
+    for column, shortcut in dataset.shortcuts.items():
+        if not shortcut.injected or (column == "v1" and "leak" in rows):
+            yield _verdict(shortcut.name, effects(logits, rows, column, dataset.target))
 
 
-def effects(logits: np.ndarray, rows: pd.DataFrame, slot: str) -> list[Effect]:
+def effects(logits: np.ndarray, rows: pd.DataFrame, column: str, target: Classes) -> list[Effect]:
     """Each value of the shortcut against the rest, by least squares over all classes with a mean for each class.
 
     There is an effect on each class's logit, and one on the logit of a row's own class, which shows a teacher that
@@ -70,16 +70,16 @@ def effects(logits: np.ndarray, rows: pd.DataFrame, slot: str) -> list[Effect]:
 
     own = logits[np.arange(len(rows)), rows["label"]]
     # Two centred logits mirror each other, and so do a shortcut's two values.
-    scores = pd.DataFrame(np.column_stack([own, logits[:, 1:] if logits.shape[1] == 2 else logits]), dtype=float)
-    scores = scores.groupby([rows["label"], rows[slot], rows["group"]]).mean()
-    cells, classes = scores.groupby(["label", slot]), scores.groupby("label")
-    information = (cells.size() * (1 - cells.size() / classes.size())).groupby(slot).sum()
-    information = information[information > 0].iloc[: 1 if rows[slot].nunique() == 2 else None]
+    scores = pd.DataFrame(np.column_stack([own, logits[:, target.scored]]), dtype=float)
+    scores = scores.groupby([rows["label"], rows[column], rows["group"]]).mean()
+    cells, classes = scores.groupby(["label", column]), scores.groupby("label")
+    information = (cells.size() * (1 - cells.size() / classes.size())).groupby(column).sum()
+    information = information[information > 0].iloc[: 1 if rows[column].nunique() == 2 else None]
     freedom = len(scores) - cells.ngroups
     if information.empty or not freedom:
         return []
     deviations = ((scores - cells.transform("mean")).pow(2).sum() / freedom).pow(0.5).clip(lower=LEAST_DEVIATION)
-    sums = (scores - classes.transform("mean")).groupby(slot).sum().loc[information.index]
+    sums = (scores - classes.transform("mean")).groupby(column).sum().loc[information.index]
     sizes = (sums.div(information, axis=0) / deviations).abs().to_numpy()
     margins = t.isf((1 - CONFIDENCE) / 2 / sizes.size, freedom) / np.sqrt(information.to_numpy())
     return [Effect(size, margin) for row, margin in zip(sizes, margins, strict=True) for size in row]
@@ -91,7 +91,7 @@ def _verdict(name: str, found: list[Effect]) -> str:
         return f"{unsure}, since no class has enough groups with two values of it."
     if sure := [effect for effect in found if effect.size > max(effect.margin, NEGLIGIBLE - effect.margin)]:
         return (
-            f"Warning: within a class, the teacher's output depends on the shortcut {name!r}, by "
+            f"Warning: Within a class, the teacher's output depends on the shortcut {name!r}, by "
             f"{max(sure, key=lambda effect: effect.size - effect.margin)}. TIPMI assumes that it does not, and the "
             "student will inherit the dependence. Remove what the shortcut affects from the mediator; with masks, "
             "try --view silhouette."

@@ -1,1 +1,1 @@
-"""Scores, thresholds, intervals and kernel statistics."""
+"""Intervals, kernel statistics and text overlap."""

@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from tipmi_cli.data.values import Images, Numbers, Texts, Values, masked
-from tipmi_cli.memory import memory_advice
-from tipmi_cli.models.base import Body, Classifier, Network
+from tipmi_cli.errors import memory_advice
+from tipmi_cli.modalities.values import PAD, Images, Numbers, Texts, Values, masked
+from tipmi_cli.models.base import Body, Classifier, Feed, Network, scoring_batches
 from tipmi_cli.models.compute import Compute
-from tipmi_cli.models.feeds import Feed, scoring_batches
 from tipmi_cli.models.image import ImageBody, TimmBody
-from tipmi_cli.models.text import PAD, TextBody
+from tipmi_cli.models.text import TextBody
 
 PROMPT = "summarize: "
 

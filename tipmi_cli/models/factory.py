@@ -7,15 +7,16 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from tipmi_cli.data.values import Images, Numbers, Values
 from tipmi_cli.errors import UserError
-from tipmi_cli.models.base import SPEC_FILE, WEIGHTS_FILE, Body, Classifier, Network
+from tipmi_cli.modalities.values import Images, Numbers, Values
+from tipmi_cli.models.base import SPEC_FILE, Body, Classifier, Network
 from tipmi_cli.models.bottlenecks import Regressor, Segmenter, SmallUnetBody, UnetBody, Writer, WriterBody
 from tipmi_cli.models.hub import BUILT_IN, model_folder
 from tipmi_cli.models.image import SmallCnn, TimmBody, TransformersImageBody
 from tipmi_cli.models.loading import reading
 from tipmi_cli.models.tabular import Mlp
 from tipmi_cli.models.text import TextBody
+from tipmi_cli.store.manifest import WEIGHTS_FILE, has_weights
 
 # These names are written to network.json, so they are part of the workspace format.
 BODIES: dict[str, Any] = {
@@ -71,8 +72,8 @@ def new_unet(model: str, size: int, pretrained: bool) -> Body:
 
 
 def load_network(folder: Path) -> Network:
-    if not (folder / WEIGHTS_FILE).is_file():
-        raise UserError(f"{folder} has no weights; a study may have discarded them. Delete it and train it again.")
+    if not has_weights(folder):
+        raise UserError(f"{folder} has no weights; a study may have discarded them. Rerun its command with --force.")
     with reading(folder, "Its files are damaged: restore them from a copy, or delete it and train it again."):
         saved = json.loads((folder / SPEC_FILE).read_text())
         network = NETWORKS[saved["network"]](BODIES[saved["body"]](folder, False, **saved["spec"]), saved["outputs"])

@@ -1,10 +1,12 @@
 """Finds pretrained models: in a local folder, in the Hugging Face cache, or by downloading them."""
 
+from collections.abc import Collection
 from pathlib import Path
 
-from tipmi_cli.artifacts.fingerprints import file_digest, fingerprint
 from tipmi_cli.errors import UserError
 from tipmi_cli.progress import say
+from tipmi_cli.store.fingerprints import file_digest, fingerprint
+from tipmi_cli.store.versions import cached_revision
 
 BUILT_IN = ("small-cnn", "mlp")
 """Models that have no pretrained weights, and so nothing to download."""
@@ -20,7 +22,7 @@ def model_folder(name: str) -> Path:
         return Path(name)
     from huggingface_hub import constants, snapshot_download, try_to_load_from_cache
 
-    repository = name if "/" in name else _repository(name)
+    repository = _repository(name)
     try:
         config = try_to_load_from_cache(repository, "config.json")
         if isinstance(config, str) and _has_weights(Path(config).parent):
@@ -42,6 +44,19 @@ def model_folder(name: str) -> Path:
     )
 
 
+def only_float32(models: Collection[str], precision: str) -> bool:
+    """bf16 would round the measurements that the MLP reads, and save nothing."""
+    if set(models) == {"mlp"} and precision == "bf16":
+        raise UserError("--precision bf16 cannot apply: the model mlp always works in float32. Leave it out.")
+    return set(models) == {"mlp"}
+
+
+def revisions(models: Collection[str]) -> dict[str, str]:
+    """Of those that came from the hub, by repository."""
+    repositories = [_repository(name) for name in models if name not in BUILT_IN and not Path(name).is_dir()]
+    return {repository: revision for repository in repositories if (revision := cached_revision(repository))}
+
+
 def model_identity(name: str) -> str:
     """A local folder is identified by what it holds, wherever it lies."""
     if name in BUILT_IN or not Path(name).is_dir():
@@ -59,6 +74,8 @@ def _has_weights(folder: Path) -> bool:
 
 def _repository(name: str) -> str:
     """timm knows where its own names live; any other is a Hugging Face name."""
+    if "/" in name:
+        return name
     import timm
 
     try:

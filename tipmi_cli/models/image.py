@@ -8,14 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tipmi_cli.data.values import Images
-from tipmi_cli.models.base import Body
-from tipmi_cli.models.feeds import Feed
+from tipmi_cli.modalities.values import SCORING_PIXELS, Images
+from tipmi_cli.models.base import Body, Feed
 from tipmi_cli.models.loading import fully_loaded
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-SCORING_PIXELS = {"cpu": 1 << 18, "cuda": 1 << 23}
-"""Per batch. On a CPU, small batches keep the activations in cache."""
 
 
 class ImageBody(Body):

@@ -8,8 +8,7 @@ from typing import Any
 from torch import nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
-from tipmi_cli.errors import UserError, some
-from tipmi_cli.memory import exhausted_device
+from tipmi_cli.errors import UserError, exhausted_device, some
 
 
 @contextmanager

@@ -6,12 +6,13 @@ from typing import Any
 
 import torch
 
-from tipmi_cli.artifacts.fingerprints import fingerprint
-from tipmi_cli.errors import UserError
-from tipmi_cli.memory import memory_advice
-from tipmi_cli.models.compute import Compute
-from tipmi_cli.models.hub import model_identity
+from tipmi_cli.errors import UserError, memory_advice
+from tipmi_cli.models.compute import Compute, choose_compute
+from tipmi_cli.models.hub import model_folder, model_identity
 from tipmi_cli.models.loading import reading
+from tipmi_cli.sources.food.summaries import Summarizer
+from tipmi_cli.sources.specs import FoodSpec
+from tipmi_cli.store.fingerprints import fingerprint
 
 # The paper does not give its prompt. The request comes last, where a small model still heeds it.
 CHAT_PROMPT = "Review: {review}\n\nSummarize this food review in one short sentence."
@@ -20,8 +21,15 @@ REVIEW_TOKENS = 400
 """Leaves room for the prompt and the summary in a context of 512."""
 
 
-def summarizer_fingerprint(folder: Path, summary_tokens: int) -> str:
-    return fingerprint(model_identity(str(folder)), CHAT_PROMPT, SEQ2SEQ_PROMPT, REVIEW_TOKENS, summary_tokens)
+def open_summarizer(spec: FoodSpec) -> Summarizer:
+    assert spec.summarizer
+    compute, folder = choose_compute(spec.device, spec.precision), model_folder(spec.summarizer)
+    return Summarizer(
+        spec.summarizer,
+        fingerprint(model_identity(str(folder)), CHAT_PROMPT, SEQ2SEQ_PROMPT, REVIEW_TOKENS, spec.summary_tokens),
+        lambda reviews: summarize(reviews, folder, compute, spec.batch_size, spec.summary_tokens),
+        (spec.shared or spec.work) / "summaries",
+    )
 
 
 def summarize(

@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tipmi_cli.data.values import Numbers, Store
-from tipmi_cli.models.base import Body
-from tipmi_cli.models.feeds import Feed
+from tipmi_cli.modalities.values import Numbers, Store
+from tipmi_cli.models.base import Body, Feed
 
 HIDDEN_UNITS = 1024
 SCORING_BATCH = 4096

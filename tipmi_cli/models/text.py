@@ -8,13 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tipmi_cli.data.values import Store, Texts
 from tipmi_cli.errors import UserError
-from tipmi_cli.models.base import Body
-from tipmi_cli.models.feeds import Feed
-from tipmi_cli.progress import say
+from tipmi_cli.modalities.values import PAD, Store, Texts
+from tipmi_cli.models.base import Body, Feed
+from tipmi_cli.progress import warn
 
-PAD = -1
 LENGTH_STEP = 8
 """Batches are padded to a multiple of this, so that few shapes need their kernels chosen."""
 CHUNK = 2048
@@ -54,7 +52,7 @@ class TextBody(Body):
         if share > UNKNOWN_REFUSED:
             raise UserError(f"{finding}, so it cannot read them. {remedy}")
         if share > UNKNOWN_NOTED:
-            say(f"{finding}, which cannot tell them apart.")
+            warn(f"{finding}, which cannot tell them apart.")
 
     def tokens(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Ids [N, max_length] and lengths [N]. A text that was cut counts as one token longer than the limit."""

@@ -1,153 +1,145 @@
 """A user's own table as a source: an input, a label and perhaps a mediator in each row."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tipmi_cli.data.examples import Examples, Kind, Modality, Source
+from tipmi_cli.data.examples import Examples, Source
 from tipmi_cli.errors import UserError, some
+from tipmi_cli.modalities.base import Column, Kind
+from tipmi_cli.modalities.kinds import MODALITIES, decide_kind
+from tipmi_cli.modalities.pictures import PictureColumn, Pictures
 from tipmi_cli.progress import say
-from tipmi_cli.sources.backgrounds import find_backgrounds, store_backgrounds
-from tipmi_cli.sources.cells import Reading, blanked, is_gap, report_errors, report_totals, unified
-from tipmi_cli.sources.kinds import decide_kind, read_text
-from tipmi_cli.sources.labels import code_labels, given_splits, held_out_splits
-from tipmi_cli.sources.numbers import describe_numbers, read_numbers
-from tipmi_cli.sources.paths import locate
-from tipmi_cli.sources.patients import check_patients
-from tipmi_cli.sources.pictures import MaskOrientation, PictureColumn, Pictures
-from tipmi_cli.sources.problems import Problems
-from tipmi_cli.sources.tables import find_column, find_columns, read_table
+from tipmi_cli.sources.groups import check_patients, given_splits, held_out_splits
+from tipmi_cli.sources.images import find_backgrounds, store_backgrounds
+from tipmi_cli.sources.specs import CustomSpec
+from tipmi_cli.spec import flag
+from tipmi_cli.store.fingerprints import bytes_digest
+from tipmi_cli.tables.cells import Reading, blanked, is_gap, plain, report_errors, report_totals, unified
+from tipmi_cli.tables.files import read_table
+from tipmi_cli.tables.problems import Problems
+from tipmi_cli.tables.records import find_columns
+from tipmi_cli.targets.classes import target_of
+from tipmi_cli.targets.labels import code_labels
 
 DEFAULT_SIZE = 224
 # A spare column with more values than this is free text, whose spelling is left alone.
 MAX_SPARE_VALUES = 1000
 ROUNDED_ID = r"[0-9](?:[.,][0-9]+)?E\+[0-9]+"
+PARTS = ("input", "label", "mediator", "id", "group", "split", "shortcut_column", "hold_out")
+"""The options that name columns."""
 
 
 @dataclass(frozen=True)
-class Columns:
-    """The part that each of a table's columns plays."""
-
-    input: Sequence[str]
-    label: str
-    mediator: Sequence[str] = ()
-    id: str | None = None
-    group: str | None = None
-    split: str | None = None
-    shortcut_column: Sequence[str] = ()
-    hold_out: str | None = None
-
-    def names(self) -> list[str]:
-        single = (self.label, self.id, self.group, self.split, self.hold_out)
-        return [*self.input, *self.mediator, *self.shortcut_column, *(name for name in single if name is not None)]
-
-    def spelled_as_in(self, table: pd.DataFrame) -> Columns:
-        def spell(given: Any) -> Any:
-            return find_column(table, given) if isinstance(given, str) else find_columns(table, given)
-
-        return replace(self, **{part: spell(given) for part, given in asdict(self).items() if given is not None})
+class OpenTable:
+    cells: pd.DataFrame
+    columns: dict[str, Any]
+    """The column or columns of each of `PARTS`, as the table spells them."""
+    reading: Reading
+    kinds: dict[str, Kind]
+    """Of the input and, if there is one, the mediator."""
 
 
-def custom_source(
-    path: Path,
-    columns: Columns,
-    *,
-    positive: str | None = None,
-    held_out: str | None = None,
-    input_kind: Kind | None = None,
-    mediator_kind: Kind | None = None,
-    mask_values: Sequence[int] | None = None,
-    mask_orientation: MaskOrientation | None = None,
-    backgrounds: Path | None = None,
-    size: int | None = None,
-    reading: Reading | None = None,
-    independent: bool = False,
-) -> Source:
-    """`held_out` is the value of `columns.hold_out` that marks the test rows. `independent` is `--group none`."""
-    reading = reading or Reading()
-    table = read_table(path, columns.names(), reading.encoding)
-    columns, reading = columns.spelled_as_in(table), spelled_reading(reading, table)
-    _check_columns(columns)
-    kinds = {"input": decide_kind(table, columns.input, path.parent, "input", input_kind, reading)}
-    if columns.mediator:
-        given = mediator_kind or ("mask" if mask_values else None)
-        kinds["mediator"] = decide_kind(table, columns.mediator, path.parent, "mediator", given, reading)
-    _check_options(kinds, mediator_kind, mask_values, backgrounds, size)
-    _check_reading(reading, columns, kinds)
-    if mask_orientation and (kinds["input"], kinds.get("mediator")) != ("image", "mask"):
-        raise UserError("--mask-orientation needs images as --input and masks as --mediator.")
+def open_table(spec: CustomSpec) -> OpenTable:
+    columns = {part: getattr(spec, part) for part in PARTS}
+    columns["hold_out"] = spec.hold_out and spec.hold_out.partition("=")[0]
+    columns["group"] = None if plain(spec.group or "") == "none" else spec.group
+    listed = {part: [it] if isinstance(it, str) else it for part, it in columns.items() if it is not None}
+    cells = read_table(spec.table, [name for names in listed.values() for name in names], spec.encoding.lower())
+    for part, names in listed.items():
+        found = find_columns(cells, names)
+        columns[part] = found[0] if isinstance(columns[part], str) else found
+        if len(set(found)) < len(found):
+            raise UserError(f"{flag(part)} names a column twice: {some(found, 20)}.")
+    for part in ("input", "mediator", "shortcut_column"):
+        if columns["label"] in columns[part]:
+            raise UserError(f"{columns['label']!r} is the label, so it cannot also be in {flag(part)}.")
+    decimal = {"point": ".", "comma": ","}.get(spec.decimal or "")
+    reading = Reading(decimal, spec.match_case, find_columns(cells, spec.numbers), find_columns(cells, spec.categories))
+    stated = {"input": spec.input_kind, "mediator": spec.mediator_kind or ("mask" if spec.mask_values else None)}
+    kinds = {role: decide_kind(cells, columns[role], role, stated[role], reading) for role in stated if columns[role]}
+    return OpenTable(cells, columns, reading, kinds)
 
-    problems = Problems(path)
-    report_totals(table, [*columns.input, *columns.mediator, columns.label], problems)
-    size = size or DEFAULT_SIZE
-    rows, classes = _rows(table, columns, kinds["input"], positive, held_out, reading, problems)
-    modalities, picture_columns = {}, []
-    for role, kind in kinds.items():
-        names = getattr(columns, role)
-        modalities[role], present = _modality(table, names, kind, reading, problems)
-        if kind in ("image", "mask"):
-            files = iter(locate(table[names[0]][present], path.parent))
-            picture_columns.append(PictureColumn(role, kind == "mask", [next(files) if it else None for it in present]))
+
+def custom_source(spec: CustomSpec) -> Source:
+    table = open_table(spec)
+    _check_options(spec, table)
+    cells, columns, problems = table.cells, table.columns, Problems(table.cells.attrs["file"])
+    report_totals(cells, [*columns["input"], *columns["mediator"], columns["label"]], problems)
+    held_out = (spec.hold_out or "").partition("=")[2].strip() or None
+    rows, classes = _rows(table, spec.positive, held_out, problems)
+    read: dict[str, Column] = {}
+    for role, kind in table.kinds.items():
+        say(f"{role.capitalize()}: {kind}, from {some(columns[role])} (--{role}-kind overrules)")
+        read[role], present = MODALITIES[kind].read(cells, columns[role], table.reading, problems)
         if role == "input":
-            problems.add_rows(table.index[~present], f"there is no input in {some(map(repr, names))}.")
+            problems.add_rows(cells.index[~present], f"there is no input in {some(map(repr, columns[role]))}.")
         else:
             rows["has_mediator"] = present
-    observed = {name: _values(table[name], reading, problems).tolist() for name in columns.shortcut_column}
-    examples = Examples(
-        rows, classes, modalities["input"], modalities.get("mediator"), observed, _spare(table, columns, reading)
-    )
-    pictures = Pictures(picture_columns, table.index.tolist(), size, mask_values, mask_orientation)
-    _announce(examples, columns)
-    found = find_backgrounds(backgrounds) if backgrounds else []
+    say(f"{target_of(classes)} (--positive overrules)")
+    if "id" not in rows:
+        rows.insert(0, "id", _default_ids(cells[columns["input"][0]], read["input"]))
+    observed = {name: _values(cells[name], table.reading, problems).tolist() for name in columns["shortcut_column"]}
+    in_files = [PictureColumn(role, it.kind == "mask", it.files) for role, it in read.items() if it.files]
+    size = spec.size or DEFAULT_SIZE
+    pictures = Pictures(in_files, cells.index.tolist(), size, spec.mask_values, spec.mask_orientation, spec.scale)
+    backgrounds = find_backgrounds(spec.backgrounds) if spec.backgrounds else []
 
     def refuse_problems() -> None:
         pictures.check(problems)
         problems.refuse()
 
-    if not pictures.all_exist():
-        refuse_problems()
-
     def decode(folder: Path, _scratch: Path) -> Examples:
         # Checked only when there is something to build, so that a finished dataset stays up to date.
         if problems:
             refuse_problems()
-        if not independent:
-            check_patients(table, [name for name in examples.spare if name != columns.group], rows)
+        spare = _spare(table)
+        if spec.group is None or columns["group"]:
+            check_patients(cells, [name for name in spare if name != columns["group"]], rows)
         stored = pictures.store(folder, problems)
-        read = {
-            role: replace(it, preprocessing=stored.preprocessing.get(role, it.preprocessing))
-            for role, it in modalities.items()
-        }
-        values = store_backgrounds(found, folder, pictures.size) if found else []
-        return replace(
-            examples, input=read["input"], mediator=read.get("mediator"), backgrounds=values, notes=stored.notes
-        )
+        done = read | {role: replace(read[role], preprocessing=it) for role, it in stored.preprocessing.items()}
+        values = store_backgrounds(backgrounds, folder, size) if backgrounds else []
+        return Examples(rows, classes, done["input"], done.get("mediator"), observed, spare, values, stored.notes)
 
-    settings = {
-        **asdict(columns),
-        **{name: value for name, value in asdict(reading).items() if value and value != getattr(Reading, name)},
-        **{f"{role}_kind": kind for role, kind in kinds.items()},
-        "classes": examples.classes,
+    if not pictures.all_exist():
+        refuse_problems()
+    settings = columns | {f"{role}_kind": kind for role, kind in table.kinds.items()}
+    settings |= {
+        "classes": classes,
         "held_out": held_out,
-        "mask_values": sorted(set(mask_values)) if mask_values else None,
-        **({"mask_orientation": mask_orientation} if mask_orientation else {}),
-        "size": pictures.size if pictures.columns else None,
-        "backgrounds": np.bincount([value for _, value in found]).tolist() if found else None,
+        "mask_values": sorted(set(spec.mask_values)) if spec.mask_values else None,
+        "size": size if in_files else None,
+        "backgrounds": np.bincount([value for _, value in backgrounds]).tolist() if backgrounds else None,
     }
-    return Source("custom", settings, [path, *pictures.files(), *(file for file, _ in found)], decode)
+    files = [*pictures.files(), *(file for file, _ in backgrounds)]
+    if isinstance(spec.table, Path):
+        return Source("custom", settings, [spec.table, *files], decode)
+    return Source("custom", settings, files, decode, contents=bytes_digest(cells.to_csv().encode()))
 
 
-def spelled_reading(reading: Reading, table: pd.DataFrame) -> Reading:
-    numbers, categories = (sorted(set(find_columns(table, names))) for names in (reading.numbers, reading.categories))
-    return replace(reading, numbers=numbers, categories=categories)
-
-
-def _check_reading(reading: Reading, columns: Columns, kinds: dict[str, Kind]) -> None:
-    numeric = {name for role, kind in kinds.items() if kind == "numbers" for name in getattr(columns, role)}
+def _check_options(spec: CustomSpec, table: OpenTable) -> None:
+    """An option that these kinds of value have no use for is refused."""
+    kinds, reading = table.kinds, table.reading
+    masks = kinds.get("mediator") == "mask"
+    of_images = ("images as --input and masks as --mediator", masks and kinds["input"] == "image")
+    needs = {
+        "mediator_kind": ("--mediator", "mediator" in kinds),
+        "mask_values": ("a --mediator of masks", masks),
+        "mask_orientation": of_images,
+        "backgrounds": of_images,
+        "scale": ("images as --input", kinds["input"] == "image"),
+        "size": ("images", masks or "image" in kinds.values()),
+        "decimal": ("an --input or --mediator of numbers", "numbers" in kinds.values()),
+    }
+    for name, (needed, met) in needs.items():
+        if getattr(spec, name) is not None and not met:
+            found = f"the input is {kinds['input']} and the mediator is {kinds.get('mediator', 'not given')}"
+            raise UserError(f"{flag(name)} needs {needed}, but {found}.")
+    numeric = {name for role, kind in kinds.items() if kind == "numbers" for name in table.columns[role]}
     if both := set(reading.numbers) & set(reading.categories):
         raise UserError(f"--numbers and --categories both name {some(sorted(both))}. Choose one.")
     if idle := {*reading.numbers, *reading.categories} - numeric:
@@ -155,39 +147,36 @@ def _check_reading(reading: Reading, columns: Columns, kinds: dict[str, Kind]) -
             f"--numbers and --categories are for the columns of an --input or --mediator of numbers, which "
             f"{some(sorted(idle))} is not."
         )
-    if reading.decimal and not numeric:
-        raise UserError("--decimal is for an --input or --mediator of numbers. Leave it out.")
 
 
-def _check_columns(columns: Columns) -> None:
-    if not columns.input:
-        raise UserError("--input needs the name of a column.")
-    if columns.split and columns.hold_out:
-        raise UserError("--split and --hold-out both choose the test rows. Pass one of them.")
-    for option in ("input", "mediator", "shortcut_column"):
-        names, flag = getattr(columns, option), "--" + option.replace("_", "-")
-        if columns.label in names:
-            raise UserError(f"{columns.label!r} is the label, so it cannot also be in {flag}.")
-        if len(set(names)) < len(names):
-            raise UserError(f"{flag} names a column twice: {some(names, 20)}.")
+def _rows(
+    table: OpenTable, positive: str | None, held_out: str | None, problems: Problems
+) -> tuple[pd.DataFrame, list[str]]:
+    """`Examples.table` and the names of the classes."""
+    cells, columns, reading = table.cells, table.columns, table.reading
+    labels, classes = code_labels(_values(cells[columns["label"]], reading, problems), positive)
+    rows = pd.DataFrame({"label": labels})
+    if columns["id"]:
+        rows.insert(0, "id", ids := _unrounded(_filled(cells[columns["id"]], problems), problems))
+        for row, repeated in ids[ids.duplicated(keep=False) & (ids != "")].items():
+            problems.add(row, f"the id {repeated!r} repeats. For rows that belong together, use --group.")
+    if columns["group"]:
+        rows["group"] = _unrounded(_values(cells[columns["group"]], reading, problems), problems)
+    if columns["split"]:
+        rows["split"] = given_splits(cells[columns["split"]], problems)
+    if held_out:
+        rows["split"] = held_out_splits(_values(cells[columns["hold_out"]], reading, problems), held_out)
+    return rows, classes
 
 
-def _check_options(
-    kinds: dict[str, Kind],
-    mediator_kind: Kind | None,
-    mask_values: Sequence[int] | None,
-    backgrounds: Path | None,
-    size: int | None,
-) -> None:
-    found = f"the input is {kinds['input']} and the mediator is {kinds.get('mediator', 'not given')}"
-    if mediator_kind and "mediator" not in kinds:
-        raise UserError("--mediator-kind needs --mediator.")
-    if mask_values and kinds.get("mediator") != "mask":
-        raise UserError(f"--mask-values needs a --mediator of masks, but {found}.")
-    if backgrounds and (kinds["input"], kinds.get("mediator")) != ("image", "mask"):
-        raise UserError(f"--backgrounds needs images as --input and masks as --mediator, but {found}.")
-    if size is not None and not {"image", "mask"} & set(kinds.values()):
-        raise UserError(f"--size is for images, but {found}. Leave it out.")
+def _spare(table: OpenTable) -> dict[str, Sequence[str]]:
+    used = {*table.columns["input"], *table.columns["mediator"], table.columns["label"], table.columns["id"]}
+    spare = {}
+    for name, cells in table.cells.items():
+        if name not in used:
+            is_text = cells.nunique() > MAX_SPARE_VALUES
+            spare[name] = (blanked(cells) if is_text else unified(cells, table.reading.match_case, quiet=True)).tolist()
+    return spare
 
 
 def _filled(cells: pd.Series, problems: Problems) -> pd.Series:
@@ -214,79 +203,10 @@ def _unrounded(ids: pd.Series, problems: Problems) -> pd.Series:
     return ids.mask(rounded, "")
 
 
-def _rows(
-    table: pd.DataFrame,
-    columns: Columns,
-    kind: Kind,
-    positive: str | None,
-    held_out: str | None,
-    reading: Reading,
-    problems: Problems,
-) -> tuple[pd.DataFrame, list[str]]:
-    """`Examples.table` and the names of the classes."""
-    labels, classes = code_labels(_values(table[columns.label], reading, problems), positive)
-    if columns.id:
-        ids = _unrounded(_filled(table[columns.id], problems), problems)
-    else:
-        ids = _default_ids(table[columns.input[0]], kind)
-    for row, repeated in ids[ids.duplicated(keep=False) & (ids != "")].items():
-        problems.add(row, f"the id {repeated!r} repeats. For rows that belong together, use --group.")
-    rows = pd.DataFrame({"id": ids, "label": labels})
-    if columns.group:
-        rows["group"] = _unrounded(_values(table[columns.group], reading, problems), problems)
-    if columns.split:
-        rows["split"] = given_splits(table[columns.split], problems)
-    if columns.hold_out:
-        rows["split"] = held_out_splits(_values(table[columns.hold_out], reading, problems), held_out or "")
-    return rows, classes
-
-
-def _modality(
-    table: pd.DataFrame, names: Sequence[str], kind: Kind, reading: Reading, problems: Problems
-) -> tuple[Modality, np.ndarray]:
-    """The input or the mediator, and which rows have one. Pixels wait until the dataset has to be built."""
-    if kind == "text":
-        for name in names:
-            report_errors(table[name], problems)
-        texts = read_text(table, names)
-        return Modality(kind, texts, {"reader": kind}), np.array([bool(text) for text in texts])
-    if kind == "numbers":
-        preprocessing = describe_numbers(table, names, reading)
-        values = read_numbers(table, preprocessing, problems, training=True)
-        return Modality(kind, values, preprocessing), ~np.isnan(values).all(axis=1)
-    return Modality(kind), ~is_gap(table[names[0]]).to_numpy()
-
-
-def _spare(table: pd.DataFrame, columns: Columns, reading: Reading) -> dict[str, Sequence[str]]:
-    used = {*columns.input, *columns.mediator, columns.label, columns.id}
-    return {
-        name: (
-            unified(cells, reading.match_case, quiet=True) if cells.nunique() <= MAX_SPARE_VALUES else blanked(cells)
-        ).tolist()
-        for name, cells in table.items()
-        if name not in used
-    }
-
-
-def _default_ids(inputs: pd.Series, kind: Kind) -> pd.Series:
+def _default_ids(inputs: pd.Series, column: Column) -> pd.Series:
     """File names where they tell the rows apart, or else a count of the filled rows, which no title can shift."""
-    if kind == "image":
+    if column.files:
         stems = inputs.map(lambda cell: PureWindowsPath(cell).stem)
         if stems.is_unique:
             return stems
     return pd.Series(range(1, len(inputs) + 1), inputs.index).astype(str)
-
-
-def _announce(examples: Examples, columns: Columns) -> None:
-    for role, modality in (("input", examples.input), ("mediator", examples.mediator)):
-        if modality is None:
-            continue
-        say(f"{role.capitalize()}: {modality.kind}, from {some(getattr(columns, role))} (--{role}-kind overrules)")
-        for column, categories in modality.preprocessing.get("categories", {}).items():
-            say(f"  {column} holds categories: {some(categories, 8)}")
-        for column, unit in modality.preprocessing.get("units", {}).items():
-            say(f"  {column} holds numbers in {unit}")
-    if len(examples.classes) == 2:
-        say(f"Positive class: {examples.classes[1]}, against {examples.classes[0]} (--positive overrules)")
-    else:
-        say(f"{len(examples.classes)} classes: {some(examples.classes, 12)}")

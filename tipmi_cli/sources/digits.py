@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from tipmi_cli.data.examples import Examples, Modality, Source
-from tipmi_cli.data.image_writer import ImageWriter
+from tipmi_cli.data.examples import Examples, Source
+from tipmi_cli.modalities.base import Column
+from tipmi_cli.modalities.pictures import ImageWriter
+from tipmi_cli.sources.specs import DigitsSpec
 
 DEFAULT_SIZE = 32
 BACKGROUNDS = 600
@@ -16,8 +18,8 @@ GROUND_COLOURS = ((70, 125, 60), (60, 95, 160))
 PAPER_GREY = 96
 
 
-def digits_source(size: int | None = None) -> Source:
-    side = size or DEFAULT_SIZE
+def digits_source(spec: DigitsSpec) -> Source:
+    side = spec.size or DEFAULT_SIZE
     return Source(
         "digits",
         {"size": side},
@@ -47,8 +49,8 @@ def _decode(folder: Path, size: int) -> Examples:
     return Examples(
         pd.DataFrame({"id": ids, "label": (digits.target >= 5).astype(int)}),
         classes=["0-4", "5-9"],
-        input=Modality("image", preprocessing={"reader": "image", "size": size}),
-        mediator=Modality("mask"),
+        input=Column("image", preprocessing={"reader": "image", "size": size}),
+        mediator=Column("mask"),
         spare={"digit": [str(digit) for digit in digits.target]},
         backgrounds=kinds,
     )

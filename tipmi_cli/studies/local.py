@@ -84,7 +84,7 @@ def _schedule(stages: list[Stage], job: Job, workers: list[Worker]) -> Iterator[
 def _slots(jobs: int | None, threads: int) -> list[dict[str, str]]:
     import torch
 
-    from tipmi_cli.training.compute import gpu_problem
+    from tipmi_cli.models.compute import gpu_problem
 
     if gpu_problem():
         return [{}] * (jobs or max(1, min(MAX_CPU_WORKERS, cpu_count() // threads)))

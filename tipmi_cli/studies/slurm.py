@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tipmi_cli.artifacts.fingerprints import fingerprint
 from tipmi_cli.errors import Failure, UserError
 from tipmi_cli.progress import say
+from tipmi_cli.store.fingerprints import fingerprint
+from tipmi_cli.studies.file import Slurm
 from tipmi_cli.studies.job import Job
-from tipmi_cli.studies.spec import Slurm
 from tipmi_cli.studies.stages import Stage
 
 MAX_ARRAY = 1000
@@ -28,7 +28,7 @@ SITE_VARIABLES = ("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
 @dataclass(frozen=True)
-class Task:
+class SlurmTask:
     job: Job
     stage: Stage
 
@@ -63,7 +63,7 @@ def arrays(stages: list[Stage]) -> list[list[Stage]]:
     groups: dict[tuple[int, str, str], list[Stage]] = {}
     for stage in stages:
         depths[stage] = 1 + max((depths.get(other, 0) for other in [*stage.needs, *stage.after]), default=0)
-        groups.setdefault((depths[stage], stage.workspace.root.parts[-3], stage.kind), []).append(stage)
+        groups.setdefault((depths[stage], stage.spec.work.parts[-3], stage.kind), []).append(stage)
     ordered = [groups[key] for key in sorted(groups)]
     return [group[start : start + MAX_ARRAY] for group in ordered for start in range(0, len(group), MAX_ARRAY)]
 
@@ -94,7 +94,7 @@ def submit(stages: list[Stage], job: Job, slurm: Slurm, work: Path) -> None:
             dependency=":".join(["afterany", *earlier]) if earlier else None,
         )
         try:
-            submitted = executor.submit_array([Task(job, stage) for stage in array])
+            submitted = executor.submit_array([SlurmTask(job, stage) for stage in array])
         except submitit.core.utils.FailedJobError as error:
             if ids:
                 subprocess.run(["scancel", *set(ids.values())], check=False)

@@ -1,105 +1,129 @@
-"""`study`: plan the stages, run those that are missing, and report."""
+"""`study`: plan the stages, run those that are missing, and report. Also `fetch` and `demo`."""
 
 import shlex
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from tipmi_cli.errors import Failure, UserError
+from tipmi_cli.evaluation.spec import EvaluateSpec
+from tipmi_cli.methods.specs import BaselineSpec, DistillSpec, TeachSpec
+from tipmi_cli.models.hub import BUILT_IN, model_folder
+from tipmi_cli.notebook import html_view
 from tipmi_cli.progress import say
+from tipmi_cli.sources.specs import DigitsSpec
+from tipmi_cli.store.writing import report_folder
 from tipmi_cli.studies import slurm
-from tipmi_cli.studies.command_line import CommandLine
-from tipmi_cli.studies.job import Job
+from tipmi_cli.studies.estimates import describe_size, estimate, pretrained
+from tipmi_cli.studies.file import Study, read_study
+from tipmi_cli.studies.job import Job, discard_weights
 from tipmi_cli.studies.local import run_locally
 from tipmi_cli.studies.plan import Trial, plan
-from tipmi_cli.studies.selection import discard_weights
-from tipmi_cli.studies.spec import Study, read_study
-from tipmi_cli.studies.stages import Stage, pending
+from tipmi_cli.studies.specs import DemoSpec, FetchSpec, StudySpec
+from tipmi_cli.studies.stages import Stage, pending, unsound
 
 FAILURES_NAMED = 20
 
 
-@dataclass(frozen=True)
-class PlannedStudy:
-    file: Path
-    work: Path
-    program: CommandLine
-    study: Study
-    trials: list[Trial]
-    """Those with something to run."""
-    reported: list[Trial]
+@dataclass(frozen=True, repr=False)
+class StudyResults:
+    summary: pd.DataFrame
+    """As in `summary.csv`; empty after a dry run."""
+    text: str
+    """The table of means, or a dry run's script."""
 
-    @staticmethod
-    def of(file: Path, work: Path, program: CommandLine, only: list[str] | None = None) -> PlannedStudy:
-        study, part = read_study(file, only or ())
-        trials = plan(study, part, file, work.resolve(), program)
-        return PlannedStudy(file, work.resolve(), program, study, [trial for trial in trials if trial.wanted], trials)
+    def __str__(self) -> str:
+        return self.text
 
-    @property
-    def stages(self) -> list[Stage]:
-        return [stage for trial in self.trials for stage in trial.stages]
+    def _repr_html_(self) -> str:
+        return html_view("Study", self.summary.dropna(axis=1, how="all"), self.text.splitlines() * self.summary.empty)
 
 
-def print_plan(planned: PlannedStudy, force: bool) -> None:
-    """As a shell script: the plan in comments, then the commands that are still to run."""
-    from tipmi_cli.studies.footprint import describe_footprint
-    from tipmi_cli.studies.needs import needs_of
-
-    missing, needs = pending(planned.stages), needs_of(planned.trials, planned.file, planned.program)
-    left = Counter(stage.kind for stage in missing)
-    lines = [f"{planned.study.title}: {len(planned.trials):,} workspaces, {len(missing):,} stages to run."]
-    lines += [
-        f"  {kind}: {left[kind]:,} of {count:,}" for kind, count in Counter(s.kind for s in planned.stages).items()
-    ]
-    lines += describe_footprint(needs, planned.study.keep)
-    print("\n".join(f"# {part}" for line in lines for part in line.splitlines()))
-    print("export", *(f"{name}={value}" for name, value in _job(planned, force).environment().items()))
-    for stage in missing:
-        print("tipmi", shlex.join(stage.command(force, planned=True)))
-
-
-def run_study(planned: PlannedStudy, on_slurm: bool, jobs: int | None, force: bool, samples: bool | None) -> None:
+def study(spec: StudySpec) -> StudyResults:
+    (whole, part), work = read_study(spec.file, spec.only), spec.work.resolve()
+    trials = plan(whole, part, spec.file, work)
+    stages, job = [stage for trial in trials for stage in trial.stages], Job(spec.force, whole.keep, whole.threads)
+    on_slurm = spec.on == "slurm" and not spec.dry_run
     if on_slurm:
-        if jobs is not None:
-            raise UserError("--jobs applies to --on local. On Slurm, set `parallel:` under the file's `slurm:`.")
         slurm.check_slurm()
         # Jobs of an earlier call may still be doing the same stages.
-        slurm.wait_for_jobs(planned.work)
-    stages = planned.stages
-    if missing := pending(stages):
-        from tipmi_cli.studies.needs import fetch, models_of
-
-        fetch(models_of(planned.trials, planned.file, planned.program, missing))
+        slurm.wait_for_jobs(work)
+    missing = pending(stages, invalid := unsound(stages, spec.force))
+    if spec.dry_run:
+        return StudyResults(pd.DataFrame(), _script(whole, stages, missing, job, spec.file))
+    for stage in invalid:
+        stage.receipt.unlink()
+    if missing:
+        estimates = estimate(stages, spec.file)
+        for model in pretrained(estimates[stage] for stage in missing if stage in estimates):
+            model_folder(model)
         if on_slurm:
-            slurm.submit(missing, _job(planned, force), planned.study.slurm, planned.work)
-            slurm.wait_for_jobs(planned.work)
+            slurm.submit(missing, job, whole.slurm, work)
+            slurm.wait_for_jobs(work)
         else:
-            run_locally(missing, _job(planned, force), jobs)
+            run_locally(missing, job, spec.jobs)
     else:
         say(f"All {len(stages):,} stages are up to date.")
-    discard_weights([stage for stage in stages if stage.rivals], planned.study.keep)
+    discard_weights([stage for stage in stages if stage.grid], whole.keep)
     unfinished = [stage for stage in missing if not stage.is_done()]
-    _report(planned, unfinished, samples)
+    results = _report(whole, trials, work / "studies" / spec.file.stem, bool(unfinished), spec.samples)
     if unfinished:
-        raise Failure(_failures(unfinished, planned.work if on_slurm else None))
+        say(results.text)
+        raise Failure(_failures(unfinished, work if on_slurm else None))
+    return results
 
 
-def _job(planned: PlannedStudy, force: bool) -> Job:
-    return Job(planned.program.run, force, planned.study.keep, planned.study.threads)
+def fetch(spec: FetchSpec) -> str:
+    files = [name for name in spec.wanted if name.lower().endswith((".yaml", ".yml"))]
+    if spec.only and not files:
+        raise UserError("--only narrows a study file, and none is given.")
+    models = [name for name in spec.wanted if name not in (*files, *BUILT_IN)]
+    for file in map(Path, files):
+        trials = plan(*read_study(file, spec.only), file, spec.work.resolve())
+        models += pretrained(estimate([stage for trial in trials for stage in trial.stages], file).values())
+    found = [f"{name}: {model_folder(name)}" for name in dict.fromkeys(models)]
+    return "\n".join(found) or "Nothing needs pretrained weights."
 
 
-def _report(planned: PlannedStudy, unfinished: list[Stage], samples: bool | None) -> None:
-    from tipmi_cli.evaluation.tables import print_table
+def demo(spec: DemoSpec) -> Any:
+    """The whole pipeline on digits, offline."""
+    steps = [DigitsSpec(), TeachSpec(), DistillSpec(), BaselineSpec(method="l2"), EvaluateSpec()]
+    for number, step in enumerate(steps, 1):
+        say("\n" * (number > 1) + f"{number}/{len(steps)}  tipmi {' '.join(step.arguments())}")
+        result = step.changed(work=spec.work).execute()
+    return result
+
+
+def _script(study: Study, stages: list[Stage], missing: list[Stage], job: Job, file: Path) -> str:
+    """For a shell: the plan in comments, then the commands that are still to run."""
+    counts, left = (Counter(stage.kind for stage in which) for which in (stages, missing))
+    lines = [f"{study.title}: {counts['prepare']:,} workspaces, {len(missing):,} stages to run."]
+    lines += [f"  {kind}: {left[kind]:,} of {count:,}" for kind, count in counts.items()]
+    lines += describe_size(estimate(stages, file), study.keep)
+    return "\n".join(
+        [
+            *(f"# {part}" for line in lines for part in line.splitlines()),
+            "export " + " ".join(f"{name}={value}" for name, value in job.environment().items()),
+            *(f"tipmi {shlex.join(stage.to_run(job.force, planned=True).arguments())}" for stage in missing),
+        ]
+    )
+
+
+def _report(study: Study, trials: list[Trial], folder: Path, unfinished: bool, samples: bool | None) -> StudyResults:
+    from tipmi_cli.evaluation.page import terminal
     from tipmi_cli.studies.summary import summarise
 
-    folder = planned.work / "studies" / planned.file.stem
+    if not (evaluated := [trial for trial in trials if trial.evaluation.is_done()]):
+        kept = f", so {folder} still holds the results of an earlier call" * folder.exists()
+        return StudyResults(pd.DataFrame(), f"Nothing was evaluated{kept}.")
     gap = "Some stages did not finish, so some means have fewer seeds or were chosen from fewer runs."
-    table = summarise(planned.study, planned.reported, folder, [gap] * bool(unfinished), samples)
-    if table is not None:
-        print_table(table)
-        say(f"Wrote {folder / 'report.html'} and the tables beside it.")
-    elif folder.exists():
-        say(f"Nothing was evaluated, so {folder} still holds the results of an earlier call.")
+    with report_folder(folder, "rename the study's file") as draft:
+        summary, short = summarise(study, evaluated, draft, [gap] * unfinished, samples)
+    say(f"Wrote {folder / 'report.html'} and the tables beside it.")
+    return StudyResults(summary, terminal(short))
 
 
 def _failures(unfinished: list[Stage], slurm_work: Path | None) -> str:

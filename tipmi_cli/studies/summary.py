@@ -1,18 +1,19 @@
 """A study's results: each seed's selected runs, as means with standard errors, in tables, a figure and a report."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from tipmi_cli.artifacts.csv_files import write_csv
-from tipmi_cli.artifacts.outputs import report_folder
 from tipmi_cli.data.dataset import Dataset
+from tipmi_cli.data.graph import Status, run_status
+from tipmi_cli.data.shortcuts import MOST_SETTINGS
+from tipmi_cli.errors import some
 from tipmi_cli.evaluation.figures import Panel, slices, write_figure
-from tipmi_cli.evaluation.measures import smallest_cell
-from tipmi_cli.evaluation.notes import notes_on
-from tipmi_cli.evaluation.page import Section, write_page
+from tipmi_cli.evaluation.measures import notes_on, smallest_cell
+from tipmi_cli.evaluation.page import Section, with_spread, write_page, write_tables
 from tipmi_cli.evaluation.report import (
     LEGEND,
     ROBUSTNESS,
@@ -22,12 +23,13 @@ from tipmi_cli.evaluation.report import (
     settings_table,
     sizes,
 )
-from tipmi_cli.evaluation.shifts import shifts_of
-from tipmi_cli.evaluation.tables import with_spread, write_tables
-from tipmi_cli.evaluation.units import units_of
+from tipmi_cli.evaluation.shifts import scored_rows, shifts_of
+from tipmi_cli.progress import say
+from tipmi_cli.store.manifest import read_manifest
+from tipmi_cli.store.writing import write_csv
+from tipmi_cli.studies.file import Study
+from tipmi_cli.studies.job import selected, validation_figures
 from tipmi_cli.studies.plan import Trial
-from tipmi_cli.studies.selection import selected, validation_figures
-from tipmi_cli.studies.spec import Study
 
 KEYS = ["source", "setting", "method"]
 TEACHER = ["teacher_auroc_train", "teacher_auroc_test", "teacher_gap"]
@@ -36,23 +38,18 @@ FIGURES = [*ROBUSTNESS, "auroc_test", "risk_gap", "conditional_mmd", *TEACHER]
 
 def summarise(
     study: Study, trials: list[Trial], folder: Path, notes: list[str], samples: bool | None
-) -> pd.DataFrame | None:
-    """Write the results of the trials that are evaluated, if any are, and return the short table."""
-    trials = [trial for trial in trials if trial.evaluation[0].is_done()]
-    if not trials:
-        return None
-    with report_folder(folder, "rename the study's file") as draft:
-        return _write(study, trials, draft, notes, samples)
-
-
-def _write(study: Study, trials: list[Trial], folder: Path, notes: list[str], samples: bool | None) -> pd.DataFrame:
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Write the results of these evaluated trials, and return the summary in full and in short."""
+    for warning in (warnings := _warnings(trials)):
+        say(f"Warning: {warning}")
+    notes = [*notes, *warnings]
     selection = pd.DataFrame([record for trial in trials for record in _selection(trial)])
     runs, shifts, groups = (_of_selected(trials, selection, name) for name in ("summary", "shifts", "groups"))
     summary = _means(runs, KEYS, FIGURES).assign(
         parameters=runs.groupby(KEYS, sort=False)["parameters"].max().to_numpy(),
         smallest_cell=groups.groupby(KEYS, sort=False)["examples"].agg(smallest_cell).to_numpy(),
     )
-    curves = _means(shifts, [*KEYS, "p_v1", "p_v2"], ["auroc"])
+    curves = _means(shifts, [*KEYS, *shifts.filter(regex=r"^p_v\d+$")], ["auroc"])
     # An observed shortcut's training value differs by seed, and a mean over some seeds would not lie on the curve.
     curves = curves.merge(summary[[*KEYS, "seeds"]])
     datasets = {(trial.source, trial.setting): trial.prepare.output for trial in reversed(trials)}
@@ -62,12 +59,12 @@ def _write(study: Study, trials: list[Trial], folder: Path, notes: list[str], sa
     for (source, setting), rows in groups.groupby(["source", "setting"], sort=False):
         dataset = Dataset(datasets[source, setting])
         shown.setdefault(source, dataset)
-        units, title = units_of(dataset, dataset.select("test")), f"{source}, {setting}"
-        trained_at = shifts_of(units, dataset.rows.iloc[dataset.select("train")]).trained_at
+        tested, title = scored_rows(dataset, dataset.select("test")), f"{source}, {setting}"
+        trained_at = shifts_of(tested, dataset.rows.iloc[dataset.select("train")]).trained_at
         own = curves[(curves["source"] == source) & (curves["setting"] == setting)]
         own = own.assign(auroc_low=own["auroc"] - own["auroc_se"], auroc_high=own["auroc"] + own["auroc_se"])
         panels += slices(own, "method", trained_at, title)
-        notes = [*notes, *(f"{title}: {note}" for note in notes_on(units))]
+        notes = [*notes, *(f"{title}: {note}" for note in notes_on(tested))]
         by_group.append(Section(f"Accuracy by group: {title}", table=_group_means(rows, dataset)))
 
     short = _short(summary, headlines(summary)).join(summary[sizes(summary)])
@@ -89,7 +86,19 @@ def _write(study: Study, trials: list[Trial], folder: Path, notes: list[str], sa
     for name, table in (("selection", selection), ("runs", runs), ("shifts", curves), ("groups", groups)):
         write_csv(table, folder / f"{name}.csv")
     write_tables(summary, short, folder / "summary")
-    return short
+    return summary, short
+
+
+def _warnings(trials: list[Trial]) -> list[str]:
+    """Those stored with the datasets and the selected runs. Seeds differ in the figures, so the first one's stands."""
+    found: dict[tuple[str, ...], tuple[str, set[int]]] = {}
+    for trial in trials:
+        statuses = [Status("dataset", "dataset", "ok", "", read_manifest(trial.prepare.output, "dataset").warnings)]
+        statuses += [run_status(run.output, method) for method, grid in trial.runs.items() if (run := selected(grid))]
+        for finding in (finding for status in statuses for finding in status.findings()):
+            key = trial.source, trial.setting, re.sub(r"[-\d.,]", "", finding)
+            found.setdefault(key, (finding, set()))[1].add(trial.seed)
+    return [f"{key[0]}, {key[1]}, seed {some(sorted(seeds), 10)}: {text}" for key, (text, seeds) in found.items()]
 
 
 def _selection(trial: Trial) -> Iterator[dict[str, Any]]:
@@ -108,7 +117,7 @@ def _selection(trial: Trial) -> Iterator[dict[str, Any]]:
 
 def _of_selected(trials: list[Trial], selection: pd.DataFrame, name: str) -> pd.DataFrame:
     """One of the evaluations' tables, for the selected runs."""
-    words = dict.fromkeys(("run", "label", "v1", "v2"), str)
+    words = dict.fromkeys(["run", "label", *(f"v{number}" for number in range(1, MOST_SETTINGS.bit_length()))], str)
     tables = [
         pd.read_csv(trial.prepare.workspace.evaluation / f"{name}.csv", converters=words)
         .drop(columns="method")
@@ -134,9 +143,9 @@ def _short(summary: pd.DataFrame, figures: list[str]) -> pd.DataFrame:
 
 
 def _group_means(rows: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
-    cell = ["label", *dataset.slots]
+    cell = ["label", *dataset.shortcuts]
     # Undo the apostrophe that guarded a label such as "=A" in the CSV files.
-    words = [*dataset.classes, *(value for shortcut in dataset.shortcuts for value in shortcut.values)]
+    words = [*dataset.classes, *(value for shortcut in dataset.shortcuts.values() for value in shortcut.values)]
     rows = rows.replace({f"'{word}": word for word in words if f"'{word}" not in words})
     by_cell = rows.groupby(cell, sort=False)
     pooled = rows.assign(examples=by_cell["examples"].transform("mean"), small=by_cell["small"].transform("any"))

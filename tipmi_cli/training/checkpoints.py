@@ -12,11 +12,10 @@ from zipfile import BadZipFile, ZipFile
 
 import torch
 
-from tipmi_cli.artifacts.atomic import replacing
-from tipmi_cli.errors import UserError
-from tipmi_cli.memory import exhausted_device
+from tipmi_cli.errors import UserError, exhausted_device
 from tipmi_cli.progress import is_lead, say
 from tipmi_cli.signals import handling_stops
+from tipmi_cli.store.writing import replacing
 
 DEFAULT_SECONDS = "60"
 

@@ -1,24 +1,54 @@
-"""The one training loop. It owns the optimiser, the precision and the checkpoints."""
+"""The one training loop. It owns the batches, the optimiser, the precision and the checkpoints."""
 
 import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from tipmi_cli.artifacts.fingerprints import fingerprint
-from tipmi_cli.errors import Failure
-from tipmi_cli.memory import memory_advice
-from tipmi_cli.models.base import Network
+from tipmi_cli.errors import Failure, memory_advice
+from tipmi_cli.models.base import Feed, Network, apply
 from tipmi_cli.models.compute import Compute
-from tipmi_cli.models.feeds import Feed, apply
 from tipmi_cli.progress import track
+from tipmi_cli.store.fingerprints import fingerprint
 from tipmi_cli.training import distributed
-from tipmi_cli.training.batches import batch_count, cut
 from tipmi_cli.training.checkpoints import Checkpoint
-from tipmi_cli.training.objective import Objective
-from tipmi_cli.training.settings import Settings
+from tipmi_cli.training.spec import TrainingSpec
+
+
+class Objective(nn.Module):
+    """Buffers move to the device with it, and persistent ones are checkpointed.
+
+    `outputs` works row by row and `loss` on the whole batch, so that penalties between rows come out the same when
+    several GPUs share the rows.
+    """
+
+    progress = 0.0
+    """The share of the steps already taken, kept up to date by the loop."""
+
+    def __init__(self, **tensors: Tensor) -> None:
+        """`tensors` become attributes on the device; they are data, so checkpoints leave them out."""
+        super().__init__()
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    def sample(self, rows: Tensor, generator: torch.Generator) -> Tensor:
+        """One epoch's rows, as many as there are."""
+        return rows[torch.randperm(len(rows), generator=generator)]
+
+    def outputs(self, network: Network, feed: Feed, rows: Tensor) -> Tensor:
+        """[B, ...] for `rows` on the CPU, under autocast."""
+        return network(feed.load(rows))
+
+    def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        """A scalar from float32 `outputs` and `rows` on the device. It must not wait for the device."""
+        raise NotImplementedError
+
+    def validate(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        """Judges all the validation rows at once; lower is better."""
+        return self.loss(outputs, rows)
+
 
 WARM_UP = 0.25
 CHECK_EVERY = 50
@@ -29,7 +59,7 @@ def derived_seed(*parts: object) -> int:
     return int(fingerprint(*parts)[:8], 16)
 
 
-def learning_rate(settings: Settings, progress: float) -> float:
+def learning_rate(settings: TrainingSpec, progress: float) -> float:
     if settings.schedule == "constant":
         return settings.lr
     if progress < WARM_UP:
@@ -46,7 +76,7 @@ class Loop:
     feed: Feed
     train: Tensor
     val: Tensor
-    settings: Settings
+    settings: TrainingSpec
     compute: Compute
     checkpoint: Checkpoint
     step: int = 0
@@ -151,3 +181,29 @@ class Loop:
         self.objective.load_state_dict(state["objective"])
         if state["optimiser"] is not None:
             self.optimiser.load_state_dict(state["optimiser"])
+
+
+POOL = 32
+"""Texts are sorted by length within this many batches: enough to drop most padding, and still well shuffled."""
+
+
+def batch_count(rows: int, batch_size: int, processes: int) -> int:
+    """Batch norm needs two rows in every process's share of a batch."""
+    return max(1, min(-(-rows // batch_size), rows // (2 * processes)))
+
+
+def cut(rows: Tensor, count: int, lengths: Tensor | None, generator: torch.Generator) -> list[Tensor]:
+    """Batches of nearly equal size, since a small last one would get a full step on little evidence."""
+    batches = list(rows.tensor_split(count))
+    if lengths is None:
+        return batches
+    for start in range(0, count, POOL):
+        pool = batches[start : start + POOL]
+        joined = torch.cat(pool)
+        batches[start : start + POOL] = joined[lengths[joined].argsort(stable=True)].tensor_split(len(pool))
+    return [batches[index] for index in torch.randperm(count, generator=generator)]
+
+
+def draw(rows: Tensor, weights: Tensor, generator: torch.Generator) -> Tensor:
+    """As many rows again, with replacement, in proportion to `weights`."""
+    return rows[torch.multinomial(weights, len(rows), replacement=True, generator=generator)]

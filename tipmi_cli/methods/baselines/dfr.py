@@ -5,24 +5,20 @@ import warnings
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import Field
 
-from tipmi_cli.data.splits import deal
-from tipmi_cli.methods.method import KnownOptions, Method, Trained
+from tipmi_cli.data.splits import divide_groups
+from tipmi_cli.methods.losses import l2_model
+from tipmi_cli.methods.method import KNOWN, Method, Trained, TrainingData
 from tipmi_cli.methods.runs import Model
-from tipmi_cli.methods.training_data import TrainingData
-from tipmi_cli.models.base import Classifier
+from tipmi_cli.methods.specs import BaselineSpec
 from tipmi_cli.models.tabular import Scaler
+from tipmi_cli.targets.classes import target_of
 from tipmi_cli.training.trainer import Trainer
 
 STRENGTHS = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
 """The authors' grid of inverse L1 penalties."""
 SUBSETS = 20
 FOLDS = 5
-
-
-class DfrOptions(KnownOptions):
-    inverse_penalty: float | None = Field(None, gt=0)
 
 
 def refit(features: np.ndarray, labels: np.ndarray, cells: np.ndarray, strength: float, seed: int) -> np.ndarray:
@@ -34,7 +30,7 @@ def refit(features: np.ndarray, labels: np.ndarray, cells: np.ndarray, strength:
     layer = np.zeros((classes, features.shape[1] + 1))
     for _ in range(SUBSETS):
         rows = np.concatenate([random.choice(own, min(map(len, members)), replace=False) for own in members])
-        for label in range(1 if classes == 2 else 0, classes):
+        for label in target_of([""] * classes).scored:
             with warnings.catch_warnings(action="ignore"):
                 fitted = LogisticRegression(C=strength, l1_ratio=1, solver="liblinear", random_state=seed)
                 fitted.fit(features[rows], labels[rows] == label)
@@ -46,7 +42,7 @@ def choose_strength(
     features: np.ndarray, labels: np.ndarray, cells: np.ndarray, groups: np.ndarray, seed: int
 ) -> float:
     """Fit on one half of the rows, and take the best worst-group accuracy on the other."""
-    fit = deal(groups, cells, [0.5, 0.5], np.random.default_rng(seed)) == 0
+    fit = divide_groups(groups, cells, [0.5, 0.5], np.random.default_rng(seed)) == 0
     if fit.all() or set(labels[fit]) != set(labels):
         return STRENGTHS[0]
 
@@ -62,7 +58,7 @@ def out_of_fold(
     features: np.ndarray, labels: np.ndarray, cells: np.ndarray, groups: np.ndarray, strength: float, seed: int
 ) -> np.ndarray:
     """Each row's logits from a layer refitted without its fold; zeros where the other folds lack a class."""
-    folds = deal(groups, cells, [1 / FOLDS] * FOLDS, np.random.default_rng(seed))
+    folds = divide_groups(groups, cells, [1 / FOLDS] * FOLDS, np.random.default_rng(seed))
     logits = np.zeros((len(labels), labels.max() + 1))
     for fit in (folds != fold for fold in np.unique(folds)):
         if set(labels[fit]) == set(labels):
@@ -74,16 +70,17 @@ def _logits(features: np.ndarray, layer: np.ndarray) -> np.ndarray:
     return features @ layer[:, :-1].T + layer[:, -1]
 
 
-def train(data: TrainingData, trainer: Trainer, options: DfrOptions, network: Classifier) -> Trained:
+def train(data: TrainingData, trainer: Trainer, spec: BaselineSpec) -> Trained:
+    network = l2_model(data, trainer)
     raw = network.map(data.inputs.subset(data.val), trainer.compute, network.body).float()
     scaler = Scaler(raw.shape[1]).fit(raw.numpy())
     rows, seed = (scaler(raw).numpy(), data.labels[data.val], data.cells[data.val]), trainer.settings.seed
     groups = data.groups[data.val]
-    strength = options.inverse_penalty or choose_strength(*rows, groups, seed)
+    strength = spec.inverse_penalty or choose_strength(*rows, groups, seed)
     layer = torch.tensor(refit(*rows, strength, seed), dtype=torch.float32)
     weight = layer[:, :-1] * scaler.scale
     network.head.load_state_dict({"weight": weight, "bias": layer[:, -1] - weight @ scaler.mean})
     return Trained(Model(network), {"inverse_penalty": strength}, out_of_fold(*rows, groups, strength, seed))
 
 
-METHOD = Method("dfr", DfrOptions, train, from_l2=True)
+METHOD = Method(train, KNOWN | {"inverse_penalty": None}, from_l2=True, selection="worst-group-accuracy")

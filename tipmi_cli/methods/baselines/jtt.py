@@ -2,34 +2,25 @@
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
-from tipmi_cli.methods.baselines.groups import stop_early
-from tipmi_cli.methods.baselines.l2 import fit_classifier, fit_l2
-from tipmi_cli.methods.losses import CrossEntropy
-from tipmi_cli.methods.method import BaselineOptions, Method, Trained
+from tipmi_cli.methods.losses import LabelLoss, fit_classifier, fit_l2, stop_early
+from tipmi_cli.methods.method import ROWS, Method, Trained, TrainingData
 from tipmi_cli.methods.runs import Model
-from tipmi_cli.methods.training_data import TrainingData
+from tipmi_cli.methods.specs import BaselineSpec
 from tipmi_cli.progress import say
-from tipmi_cli.training.batches import draw
+from tipmi_cli.training.loop import draw
 from tipmi_cli.training.trainer import Trainer
 
 MOST_UPWEIGHT = 100
 """The largest value in the authors' grid."""
 
 
-class JttOptions(BaselineOptions):
-    first_epochs: int | None = Field(None, ge=1)
-    upweight: float | None = Field(None, ge=1)
-
-
-class Upsampled(CrossEntropy):
+class Upsampled(LabelLoss):
     weights: Tensor
 
-    def __init__(self, labels: np.ndarray, weights: Tensor) -> None:
-        super().__init__(labels, weights=weights)
+    def __init__(self, data: TrainingData, weights: Tensor) -> None:
+        super().__init__(data.target, data.labels, weights=weights)
         self.chances = weights
 
     def sample(self, rows: Tensor, generator: torch.Generator) -> Tensor:
@@ -38,17 +29,17 @@ class Upsampled(CrossEntropy):
     def validate(self, outputs: Tensor, rows: Tensor) -> Tensor:
         """The first model's errors stand in for the shortcut labels that the authors select with."""
         weights = self.weights[rows]
-        return weights @ cross_entropy(outputs, self.labels[rows], reduction="none") / weights.sum()
+        return weights @ self.target.loss(outputs, self.labels[rows], reduction="none") / weights.sum()
 
 
-def train(data: TrainingData, trainer: Trainer, options: JttOptions) -> Trained:
-    brief = trainer.using(epochs=options.first_epochs or max(1, trainer.settings.epochs // 8), keep="last")
+def train(data: TrainingData, trainer: Trainer, spec: BaselineSpec) -> Trained:
+    brief = trainer.using(epochs=spec.first_epochs or max(1, trainer.settings.epochs // 8), keep="last")
     wrong = fit_l2(data, brief, "first model").map(data.inputs, trainer.compute).argmax(1) != torch.tensor(data.labels)
     errors = int(wrong[data.train].sum())
-    upweight = options.upweight or float(np.clip((len(data.train) - errors) / max(1, errors), 1, MOST_UPWEIGHT))
+    upweight = spec.upweight or float(np.clip((len(data.train) - errors) / max(1, errors), 1, MOST_UPWEIGHT))
     say(f"The first model gets {errors:,} training rows wrong; they are drawn {upweight:.1f} times as often.")
-    network = fit_classifier(data, trainer, Upsampled(data.labels, torch.where(wrong, upweight, 1.0)))
+    network = fit_classifier(data, trainer, Upsampled(data, torch.where(wrong, upweight, 1.0)))
     return Trained(Model(network), {"errors": errors, "upweight": upweight})
 
 
-METHOD = Method("jtt", JttOptions, train, adjust=stop_early)
+METHOD = Method(train, ROWS | {"first_epochs": None, "upweight": None}, adjust=stop_early)

@@ -2,31 +2,22 @@
 
 from typing import Any
 
-import numpy as np
-from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from tipmi_cli.methods.baselines.groups import PENALTY_BATCH, large_batches
-from tipmi_cli.methods.baselines.l2 import fit_classifier
-from tipmi_cli.methods.embedding import embed_mediators
-from tipmi_cli.methods.losses import CrossEntropy, centred
-from tipmi_cli.methods.method import Method, RunOptions, Trained
+from tipmi_cli.methods.losses import PENALTY_BATCH, LabelLoss, centred, fit_classifier, large_batches
+from tipmi_cli.methods.method import Method, Trained, TrainingData, embed_mediators
 from tipmi_cli.methods.runs import Model
-from tipmi_cli.methods.training_data import TrainingData
+from tipmi_cli.methods.specs import BaselineSpec
 from tipmi_cli.metrics.kernels import kci_statistic
 from tipmi_cli.training.trainer import Trainer
 
 
-class McpmOptions(RunOptions):
-    alpha: float = Field(10.0, ge=0)
-
-
-class Mcpm(CrossEntropy):
+class Mcpm(LabelLoss):
     mediators: Tensor
 
-    def __init__(self, labels: np.ndarray, mediators: Tensor, alpha: float) -> None:
-        super().__init__(labels, mediators=mediators)
+    def __init__(self, data: TrainingData, mediators: Tensor, alpha: float) -> None:
+        super().__init__(data.target, data.labels, mediators=mediators)
         self.alpha = alpha
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
@@ -41,8 +32,8 @@ class Mcpm(CrossEntropy):
         return super().loss(outputs, rows)
 
 
-def train(data: TrainingData, trainer: Trainer, options: McpmOptions) -> Trained:
-    objective = Mcpm(data.labels, embed_mediators(data, trainer).nan_to_num(), options.alpha)
+def train(data: TrainingData, trainer: Trainer, spec: BaselineSpec) -> Trained:
+    objective = Mcpm(data, embed_mediators(data, trainer).nan_to_num(), spec.alpha)
     return Trained(Model(fit_classifier(data, trainer, objective)))
 
 
@@ -51,4 +42,4 @@ def _adjust(recipe: dict[str, Any]) -> dict[str, Any]:
     return large_batches(recipe) | ({"lr": 1e-5} if recipe["recipe"] == "paper" else {})
 
 
-METHOD = Method("mcpm", McpmOptions, train, sees_mediators=True, adjust=_adjust)
+METHOD = Method(train, {"alpha": 10.0}, mediators="any", adjust=_adjust, embeds=lambda shape: True)

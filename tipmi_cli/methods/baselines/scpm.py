@@ -1,34 +1,21 @@
 """Shortcut-conditional penalisation: an MMD between the shortcut's values (Veitch et al. 2021; Makar et al. 2022)."""
 
 from itertools import combinations
-from typing import Literal
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
-from tipmi_cli.methods.baselines.groups import Grouped, large_batches, stop_early
-from tipmi_cli.methods.baselines.l2 import fit_classifier
-from tipmi_cli.methods.losses import centred
-from tipmi_cli.methods.method import KnownOptions, Method, Trained
+from tipmi_cli.methods.losses import Grouped, centred, fit_classifier, large_batches, stop_early
+from tipmi_cli.methods.method import KNOWN, Method, Trained, TrainingData
 from tipmi_cli.methods.runs import Model
-from tipmi_cli.methods.training_data import TrainingData
+from tipmi_cli.methods.specs import BaselineSpec
 from tipmi_cli.metrics.kernels import gaussian_gram, mmd_squared, unit_spread
-from tipmi_cli.models.base import Classifier, Network
-from tipmi_cli.models.feeds import Feed
+from tipmi_cli.models.base import Classifier, Feed, Network
 from tipmi_cli.training.trainer import Trainer
 
 SPREAD = 10.0
 """The typical distance between two scaled rows, and so the median heuristic's bandwidth."""
-
-
-class ScpmOptions(KnownOptions):
-    alpha: float = Field(10.0, ge=0)
-    sigma: float = Field(SPREAD, gt=0)
-    on: Literal["features", "log-probabilities"] = "features"
-    marginal: bool = False
 
 
 class Scpm(Grouped):
@@ -37,9 +24,11 @@ class Scpm(Grouped):
     shares: Tensor
     """[comparisons]: P(y) of each, or 1 for a marginal one."""
 
-    def __init__(self, data: TrainingData, options: ScpmOptions) -> None:
+    def __init__(self, data: TrainingData, spec: BaselineSpec) -> None:
         strata = (
-            [np.ones(len(data.labels), bool)] if options.marginal else [data.labels == y for y in range(data.classes)]
+            [np.ones(len(data.labels), bool)]
+            if spec.marginal
+            else [data.labels == y for y in range(data.target.outputs)]
         )
         comparisons = [
             (stratum & (shortcut == first), stratum & (shortcut == second), stratum[data.train].mean())
@@ -49,21 +38,21 @@ class Scpm(Grouped):
         ]
         firsts, seconds, shares = zip(*comparisons, strict=True)
         super().__init__(data, sides=torch.tensor(np.array([firsts, seconds])), shares=torch.tensor(shares).float())
-        self.options = options
+        self.spec = spec
 
     def outputs(self, network: Network, feed: Feed, rows: Tensor) -> Tensor:
         """The logits, followed by what the penalty looks at."""
         assert isinstance(network, Classifier)
         features = network.body(feed.load(rows)).float()
         logits = network.read_out(features)
-        return torch.cat([logits, features if self.options.on == "features" else logits.log_softmax(1)], dim=1)
+        return torch.cat([logits, features if self.spec.on == "features" else logits.log_softmax(1)], dim=1)
 
     def penalty(self, points: Tensor, rows: Tensor) -> Tensor:
-        return self.shares @ mmd_squared(gaussian_gram(points, self.options.sigma), *self.sides[:, :, rows])
+        return self.shares @ mmd_squared(gaussian_gram(points, self.spec.sigma), *self.sides[:, :, rows])
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        logits, points = outputs[:, : self.classes], outputs[:, self.classes :]
-        return cross_entropy(logits, self.labels[rows]) + self.options.alpha * self.penalty(points, rows)
+        logits, points = outputs[:, : self.target.outputs], outputs[:, self.target.outputs :]
+        return self.target.loss(logits, self.labels[rows]) + self.spec.alpha * self.penalty(points, rows)
 
 
 class ScaledScpm(Scpm):
@@ -74,17 +63,22 @@ class ScaledScpm(Scpm):
     """
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        logits, points = outputs[:, : self.classes], outputs[:, self.classes :]
+        logits, points = outputs[:, : self.target.outputs], outputs[:, self.target.outputs :]
         # A new network's tiny logits are left small: the MMD cannot tell a score from its inverse, and must not lead.
         penalty = self.penalty(SPREAD * unit_spread(centred(logits), slack=1), rows)
-        if self.options.on == "features":
+        if self.spec.on == "features":
             penalty = penalty + self.penalty(SPREAD * unit_spread(points), rows)
-        return cross_entropy(logits, self.labels[rows]) + self.options.alpha * penalty
+        return self.target.loss(logits, self.labels[rows]) + self.spec.alpha * penalty
 
 
-def train(data: TrainingData, trainer: Trainer, options: ScpmOptions) -> Trained:
+def train(data: TrainingData, trainer: Trainer, spec: BaselineSpec) -> Trained:
     objective = Scpm if trainer.settings.recipe == "paper" else ScaledScpm
-    return Trained(Model(fit_classifier(data, trainer, objective(data, options))))
+    return Trained(Model(fit_classifier(data, trainer, objective(data, spec))))
 
 
-METHOD = Method("scpm", ScpmOptions, train, adjust=lambda recipe: large_batches(recipe) | stop_early(recipe))
+METHOD = Method(
+    train,
+    KNOWN | {"alpha": 10.0, "sigma": SPREAD, "on": "features", "marginal": False},
+    adjust=lambda recipe: large_batches(recipe) | stop_early(recipe),
+    selection="worst-group-accuracy",
+)

@@ -1,23 +1,20 @@
 """Chooses the remedies from the kind of data and from the suspects found, and trains one student with them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from pydantic import Field
 
-from tipmi_cli.data.values import Images, Numbers, Texts, Values, masked
 from tipmi_cli.errors import UserError, some
-from tipmi_cli.methods.method import Method, RunOptions, Trained
-from tipmi_cli.methods.plus.calibration import calibrate
-from tipmi_cli.methods.plus.context import context_swap
-from tipmi_cli.methods.plus.patches import are_scattered, patch_swap, scout_images
-from tipmi_cli.methods.plus.suspects import confirmed_suspects
+from tipmi_cli.methods.method import Method, Trained, TrainingData
+from tipmi_cli.methods.plus.images import are_scattered, context_swap, patch_swap, scout_images
+from tipmi_cli.methods.plus.suspects import confirmed_suspects, suspect_words, swap_words
 from tipmi_cli.methods.plus.tones import suspect_tones
-from tipmi_cli.methods.plus.within_class import Swap, WithinClass
-from tipmi_cli.methods.plus.words import suspect_words, swap_words
+from tipmi_cli.methods.plus.within_class import Swap, WithinClass, calibrate
 from tipmi_cli.methods.runs import Model
-from tipmi_cli.methods.training_data import TrainingData
+from tipmi_cli.methods.specs import DistillSpec
+from tipmi_cli.modalities.values import Images, Numbers, Texts, Values, masked
 from tipmi_cli.models.tabular import Scaler
 from tipmi_cli.progress import say
 from tipmi_cli.training.trainer import Trainer
@@ -28,19 +25,6 @@ GAMMA_SWAPPED = 5.0
 """Once the suspects are swapped it is the safest signal there is, and less noisy than the teacher within a class."""
 TEXT_VERSIONS = 4
 GREY = 128
-
-
-class PlusOptions(RunOptions):
-    """With `plus`, what is left as None is chosen; without it, only the remedies named are used."""
-
-    plus: bool = False
-    gamma: float | None = Field(None, ge=0)
-    context_swap: bool | None = None
-    suspect_swap: bool | None = None
-
-    @property
-    def wanted(self) -> bool:
-        return bool(self.plus or self.gamma is not None or self.context_swap or self.suspect_swap)
 
 
 @dataclass(frozen=True)
@@ -57,64 +41,43 @@ class Suspects:
         return GAMMA_DIFFUSE if self.diffuse else GAMMA_SWAPPED if self.swapped else 1.0
 
 
-def train(data: TrainingData, trainer: Trainer, options: PlusOptions, logits: np.ndarray) -> Trained:
-    if options.context_swap and data.mediators is None:
+def train(data: TrainingData, trainer: Trainer, spec: DistillSpec) -> Trained:
+    if spec.context_swap and data.mediators is None:
         raise UserError("--context-swap needs images with masks as the mediator: leave it out.")
-    with_context = options.plus if options.context_swap is None else options.context_swap
+    with_context = spec.plus if spec.context_swap is None else spec.context_swap
     masks = data.mediators if with_context and isinstance(data.mediators, Images) else None
     suspects = Suspects()
-    if options.plus if options.suspect_swap is None else options.suspect_swap:
+    if spec.plus if spec.suspect_swap is None else spec.suspect_swap:
         # The patches that a context swap leaves lie on the object, and trading those costs more than they do.
-        suspects = _find_suspects(data, trainer, logits, masks, patches=masks is None or bool(options.suspect_swap))
+        find = FINDERS[data.inputs.kind]
+        suspects = find(data.inputs, data, trainer, masks, masks is None or bool(spec.suspect_swap))
     swaps, swapped = list(suspects.swaps), list(suspects.swapped)
     if masks is not None:
         swaps.append(context_swap(masks))
         swapped.append("the context of each mask")
-    gamma = options.gamma if options.gamma is not None else suspects.gamma if options.plus else 1.0
+    gamma = spec.gamma if spec.gamma is not None else suspects.gamma if spec.plus else 1.0
     if suspects.diffuse:
         say("A suspect is spread over the image, where no swap can move it.")
     say(f"Gamma {gamma:g}; swapping {' and '.join(swapped) or 'nothing'}.")
 
     values = suspects.values or data.inputs
-    objective = WithinClass(torch.tensor(logits), data.labels, gamma, swaps, len(values) // len(data.inputs))
-    network = trainer.classifier(data.inputs, data.train, data.classes)
-    trainer.fit(network, objective, values, data.train, data.val_with(logits))
+    objective = WithinClass(torch.tensor(data.soft_labels), data.labels, gamma, swaps, len(values) // len(data.inputs))
+    network = trainer.classifier(data.inputs, data.train, data.target.outputs)
+    trainer.fit(network, objective, values, data.train, data.val_with_soft_label)
     calibrate(network, network.map(data.inputs.subset(data.val), trainer.compute), data.labels[data.val])
     chosen = {"gamma": gamma, "swapped": swapped, "diffuse_suspect": suspects.diffuse}
     return Trained(Model(network), {"remedies": chosen})
 
 
-def _find_suspects(
-    data: TrainingData, trainer: Trainer, logits: np.ndarray, masks: Images | None, patches: bool
-) -> Suspects:
-    values = data.inputs
-    if isinstance(values, Images):
-        return _image_suspects(values, data, trainer, logits, masks, patches)
-    if isinstance(values, Numbers):
-        scaler = Scaler(values.array.shape[1]).fit(values.array[data.train])
-        columns = confirmed_suspects(scaler(torch.tensor(values.array)).double().numpy(), data, logits)
-        if not columns.any():
-            return Suspects()
-        suspect = torch.tensor(columns, device=trainer.compute.device)
-        named = f"input columns {some(np.flatnonzero(columns) + 1, 12)}"
-        return Suspects((named,), (lambda batch, _: torch.where(suspect, batch.roll(1, 0), batch),))
-    if not (words := suspect_words(values.texts, data, logits)):
-        return Suspects()
-    random, versions = np.random.default_rng(trainer.settings.seed), min(trainer.settings.epochs, TEXT_VERSIONS)
-    training, validation = values.subset(data.train).texts, values.subset(data.val).texts
-    texts = [text for _ in range(versions) for text in (*swap_words(training, words, random), *validation)]
-    return Suspects((f"the words {some(words, 12)}",), values=Texts(texts))
-
-
 def _image_suspects(
-    images: Images, data: TrainingData, trainer: Trainer, logits: np.ndarray, masks: Images | None, patches: bool
+    images: Images, data: TrainingData, trainer: Trainer, masks: Images | None, patches: bool
 ) -> Suspects:
     swaps: dict[str, Swap] = {}
-    if tones := suspect_tones(images, masks, data, logits, trainer.compute.device):
+    if tones := suspect_tones(images, masks, data, trainer.compute.device):
         swaps[f"the tones ({', '.join(tones.names)})"] = tones.swap
         images = tones.levelled
     # A context swap takes care of the surroundings, so the scout then looks at the objects alone.
-    found = scout_images(images if masks is None else masked(images, masks, GREY), data, trainer, logits)
+    found = scout_images(images if masks is None else masked(images, masks, GREY), data, trainer)
     diffuse = found.diffuse
     if patches and found.regions is not None:
         diffuse = are_scattered(found.regions)
@@ -124,5 +87,28 @@ def _image_suspects(
     return Suspects(tuple(swaps), tuple(swaps.values()), diffuse=diffuse)
 
 
-def plus_method(has_masks: bool) -> Method:
-    return Method("tipmi-plus", PlusOptions, train, sees_mediators=has_masks)
+def _column_suspects(values: Numbers, data: TrainingData, trainer: Trainer, *_: object) -> Suspects:
+    scaler = Scaler(values.array.shape[1]).fit(values.array[data.train])
+    columns = confirmed_suspects(scaler(torch.tensor(values.array)).double().numpy(), data)
+    if not columns.any():
+        return Suspects()
+    suspect = torch.tensor(columns, device=trainer.compute.device)
+    named = f"input columns {some(np.flatnonzero(columns) + 1, 12)}"
+    return Suspects((named,), (lambda batch, _: torch.where(suspect, batch.roll(1, 0), batch),))
+
+
+def _word_suspects(values: Texts, data: TrainingData, trainer: Trainer, *_: object) -> Suspects:
+    if not (words := suspect_words(values.texts, data)):
+        return Suspects()
+    random, versions = np.random.default_rng(trainer.settings.seed), min(trainer.settings.epochs, TEXT_VERSIONS)
+    training, validation = values.subset(data.train).texts, values.subset(data.val).texts
+    texts = [text for _ in range(versions) for text in (*swap_words(training, words, random), *validation)]
+    return Suspects((f"the words {some(words, 12)}",), values=Texts(texts))
+
+
+FINDERS: dict[str, Callable[..., Suspects]] = {
+    "image": _image_suspects,
+    "numbers": _column_suspects,
+    "text": _word_suspects,
+}
+METHOD = Method(train, mediators="masks")

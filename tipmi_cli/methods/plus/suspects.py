@@ -4,11 +4,13 @@ A real sign goes with the label because it goes with the mediator, so it also fo
 class. A shortcut goes with the label just as well, but within a class it has nothing to do with the teacher.
 """
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tipmi_cli.methods.training_data import TrainingData
+from tipmi_cli.methods.method import TrainingData
 
 LEAST_GAP = 0.3
 """A feature's class means must be this many within-class standard deviations apart to matter."""
@@ -41,8 +43,42 @@ def find_suspects(features: Any, labels: np.ndarray, logits: np.ndarray) -> np.n
     return (abs(gaps) > np.maximum(LEAST_GAP, by_chance)) & (explained < MOST_EXPLAINED * abs(gaps))
 
 
-def confirmed_suspects(features: Any, data: TrainingData, logits: np.ndarray) -> np.ndarray:
+def confirmed_suspects(features: Any, data: TrainingData) -> np.ndarray:
     """The training rows' suspects [K] whose gap holds on the validation rows, to which nothing was fitted."""
-    suspects = find_suspects(features[data.train], data.labels[data.train], logits[data.train])
-    found, again = (class_gaps(features[rows], data.labels[rows], data.classes)[0] for rows in (data.train, data.val))
+    suspects = find_suspects(features[data.train], data.labels[data.train], data.soft_labels[data.train])
+    found, again = (
+        class_gaps(features[rows], data.labels[rows], data.target.outputs)[0] for rows in (data.train, data.val)
+    )
     return (suspects & (again * np.sign(found) > CONFIRMED * abs(found))).any(0)
+
+
+WORD = r"\w+"
+RAREST = 0.01
+"""A word in a smaller share of the texts is not tested."""
+
+
+def suspect_words(texts: Sequence[str], data: TrainingData) -> list[str]:
+    from scipy.sparse import csr_array
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    counter = CountVectorizer(token_pattern=WORD, binary=True, min_df=RAREST, dtype=np.float64)
+    try:
+        present = csr_array(counter.fit_transform(texts))
+    except ValueError:  # no word is frequent enough
+        return []
+    return counter.get_feature_names_out()[confirmed_suspects(present, data)].tolist()
+
+
+def swap_words(texts: Sequence[str], words: list[str], random: np.random.Generator) -> list[str]:
+    """Each text loses its own suspects and gains a random donor's, in the places they left or else at random."""
+    suspect = re.compile(rf"\b(?:{'|'.join(map(re.escape, words))})\b", re.IGNORECASE)
+    swapped = []
+    for text, donor in zip(texts, random.permutation(len(texts)).tolist(), strict=True):
+        gifts = suspect.findall(texts[donor])
+        pieces = suspect.split(text)
+        placed = [*gifts[: len(pieces) - 1], *[""] * len(pieces)]
+        tokens = "".join(piece + gift for piece, gift in zip(pieces, placed, strict=False)).split()
+        for gift in gifts[len(pieces) - 1 :]:
+            tokens.insert(random.integers(len(tokens) + 1), gift)
+        swapped.append(" ".join(tokens))
+    return swapped

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import compress
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from tipmi_cli.data.values import Images, blend
+from tipmi_cli.methods.method import TrainingData
 from tipmi_cli.methods.plus.suspects import confirmed_suspects
 from tipmi_cli.methods.plus.within_class import Swap
-from tipmi_cli.methods.training_data import TrainingData
+from tipmi_cli.modalities.values import Images, blend
 from tipmi_cli.progress import track
 
 TONES = ("brightness", "contrast", "warmth", "greenness")
@@ -57,7 +56,7 @@ class SuspectTones:
 
 
 def suspect_tones(
-    images: Images, masks: Images | None, data: TrainingData, logits: np.ndarray, device: torch.device
+    images: Images, masks: Images | None, data: TrainingData, device: torch.device
 ) -> SuspectTones | None:
     """Of each object if there are `masks`, or else of each whole image."""
 
@@ -71,7 +70,7 @@ def suspect_tones(
             yield step(batch, under(batch, rows))
 
     tones = torch.cat(list(over_batches(measure, "Measuring tones")))
-    suspects = confirmed_suspects(tones.cpu().double().numpy(), data, logits)
+    suspects = confirmed_suspects(tones.cpu().double().numpy(), data)
     if not suspects.any():
         return None
     totals = [shares.sum(0) for shares in over_batches(histograms, "Averaging tones")]

@@ -15,10 +15,10 @@ from typing import Any
 import pandas as pd
 
 from tipmi_cli.errors import UserError, some
-from tipmi_cli.sources.cells import blanked, whole_ids
-from tipmi_cli.sources.numerals import whole_numbers
-from tipmi_cli.sources.records import check_size
-from tipmi_cli.sources.tables import read_table
+from tipmi_cli.tables.cells import blanked, whole_ids
+from tipmi_cli.tables.files import read_table
+from tipmi_cli.tables.numerals import whole_numbers
+from tipmi_cli.tables.records import check_size
 
 COLUMNS = {"id": "Id", "stars": "Score", "text": "Text", "summary": "Summary", "votes": "HelpfulnessNumerator"}
 SNAP_START = "product/productId"

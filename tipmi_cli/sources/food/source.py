@@ -1,39 +1,35 @@
 """Which reviews enter the dataset, and with which labels and mediators."""
 
+from bisect import bisect_left
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from tipmi_cli.artifacts.fingerprints import bytes_digest
-from tipmi_cli.data.examples import Examples, Modality, Source
-from tipmi_cli.errors import UserError
+from tipmi_cli.data.examples import Examples, Source
+from tipmi_cli.data.painting import SUFFIX_TOKENS
+from tipmi_cli.data.shortcuts import DEFAULT_CORRELATION
+from tipmi_cli.errors import UserError, some
+from tipmi_cli.modalities.base import Column
 from tipmi_cli.progress import say
-from tipmi_cli.sources.food.helpful import label_helpful
 from tipmi_cli.sources.food.reading import find_reviews, read_reviews
 from tipmi_cli.sources.food.summaries import Summarizer, cached_summaries, read_summaries
 from tipmi_cli.sources.food.text import clean_review
+from tipmi_cli.sources.specs import FoodSpec
+from tipmi_cli.store.fingerprints import bytes_digest
 
 POSITIVE_STARS = 4
-SUFFIX_TOKENS = 20
-"""Veitch et al. 2021, appendix B.2.2."""
 SENTIMENTS = ["negative", "positive"]
 
 
-def food_source(
-    location: str,
-    count: int = 20_000,
-    *,
-    shorten: bool = False,
-    summaries: Path | Summarizer | None = None,
-    helpful: float | None = None,
-) -> Source:
-    """The sentiment task, or the helpful-votes task at the correlation `helpful`.
-
-    `summaries` replaces the Summary column as the mediator. `shorten` keeps only the start of each review.
-    """
-    download = find_reviews(location)
-    tokens = SUFFIX_TOKENS if shorten else None
+def food_source(spec: FoodSpec, summaries: Path | Summarizer | None = None) -> Source:
+    """`summaries` replaces the Summary column as the mediator."""
+    helpful, count = _helpful_correlation(spec) if spec.task == "helpful" else None, spec.count
+    if isinstance(summaries, Path) and not summaries.is_file():
+        raise UserError(f"--summaries {summaries} is not a file.")
+    download = find_reviews(spec.reviews)
+    tokens = SUFFIX_TOKENS if "suffix" in spec.injected() else None
     if helpful is not None:
         mediator, needed = "none", ["votes"]
     elif summaries is None:
@@ -60,7 +56,7 @@ def food_source(
         )
         table = sample[["id", "label"]]
         preprocessing = {"reader": "review"} | ({"tokens": tokens} if tokens else {})
-        texts = Modality("text", list(sample["input"]), preprocessing)
+        texts = Column("text", list(sample["input"]), preprocessing)
         spare: dict[str, Any] = {"stars": [f"{stars:.0f}" for stars in sample["stars"]]}
         if helpful is not None:
             observed: dict[str, Any] = {"sentiment": [SENTIMENTS[side] for side in sample["positive"]]}
@@ -69,7 +65,7 @@ def food_source(
         if isinstance(summaries, Summarizer):
             notes["summarizer"] = summaries.name
         table = table.assign(has_mediator=[summary != "" for summary in mediators])
-        return Examples(table, SENTIMENTS, texts, Modality("text", mediators), spare=spare, notes=notes)
+        return Examples(table, SENTIMENTS, texts, Column("text", mediators), spare=spare, notes=notes)
 
     return Source(
         "food",
@@ -80,7 +76,21 @@ def food_source(
         shortcuts=("the-be", "a-to") if helpful is None else (),
         public=True,
         contents=summaries.fingerprint if isinstance(summaries, Summarizer) else "",
+        tied=helpful is not None,
     )
+
+
+def _helpful_correlation(spec: FoodSpec) -> float:
+    correlation, *others = spec.correlation or [DEFAULT_CORRELATION]
+    if others or not 0 < correlation < 1:
+        raise UserError(
+            f"--task helpful takes one --correlation above 0 and below 1, not {some(spec.correlation or ())}."
+        )
+    if spec.injected() and correlation != DEFAULT_CORRELATION:
+        raise UserError(
+            f"With --task helpful, injected shortcuts stay at {DEFAULT_CORRELATION}: drop --shortcuts or --correlation."
+        )
+    return correlation
 
 
 def _distinct(reviews: pd.DataFrame, tokens: int | None) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -121,3 +131,37 @@ def _mediators(sample: pd.DataFrame, summaries: Path | Summarizer | None) -> lis
     if "" in mediators:
         say(f"{mediators.count(''):,} of the sampled reviews have no summary; teachers will not train on them.")
     return mediators
+
+
+def label_helpful(reviews: pd.DataFrame, correlation: float, count: int) -> pd.DataFrame:
+    """The first `count` reviews that survive step 1, with P(helpful | positive) = P(not | negative) = `correlation`.
+
+    `reviews` has `votes` and the boolean `positive`, and is in random order.
+    """
+    votes, positive = reviews["votes"].to_numpy(), reviews["positive"].to_numpy()
+    targets = ((True, correlation), (False, 1 - correlation))
+    random = np.random.default_rng(0)
+    unvoted = random.permutation(np.flatnonzero(votes == 0))
+
+    def sample(dropped: int) -> np.ndarray:
+        return np.delete(np.arange(len(votes)), unvoted[:dropped])[:count]
+
+    def has_enough_votes(dropped: int) -> bool:
+        rows = sample(dropped)
+        sides = [(votes[rows[positive[rows] == side]], share) for side, share in targets]
+        return all(np.count_nonzero(side) > share * len(side) for side, share in sides)
+
+    dropped = bisect_left(range(len(unvoted) + 1), True, key=has_enough_votes)
+    if dropped > len(unvoted):
+        raise UserError(
+            "--task helpful needs both positive and negative reviews with helpful votes, and this sample lacks one "
+            "kind. Pass more reviews or a larger --count."
+        )
+    rows = sample(dropped)
+    labels = np.zeros(len(votes), dtype=int)
+    for side, share in targets:
+        # Steps 2-4 come to this: the most voted are helpful, and ties at the threshold are broken at random.
+        shuffled = random.permutation(rows[positive[rows] == side])
+        ranked = shuffled[np.argsort(-votes[shuffled], kind="stable")]
+        labels[ranked[: int(share * len(ranked)) + 1]] = 1
+    return reviews.assign(label=labels).iloc[rows]

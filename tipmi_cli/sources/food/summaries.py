@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from tipmi_cli.artifacts.fingerprints import bytes_digest
 from tipmi_cli.errors import UserError, some
 from tipmi_cli.progress import say, track
-from tipmi_cli.sources.cells import blanked, whole_ids
-from tipmi_cli.sources.tables import find_column, read_table
+from tipmi_cli.store.fingerprints import bytes_digest
+from tipmi_cli.tables.cells import blanked, whole_ids
+from tipmi_cli.tables.files import read_table
+from tipmi_cli.tables.records import find_column
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, BinaryIO, cast
 
 from tipmi_cli.errors import UserError
-from tipmi_cli.sources.dicom import Film, descriptions, read_dicom
+from tipmi_cli.modalities.dicom import Film, descriptions, read_dicom
 
 MAX_BYTES = 256 * 2**20
 """OAI's knee films are 7 to 34 MB."""

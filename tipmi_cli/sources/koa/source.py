@@ -3,36 +3,45 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file, save_file
 
-from tipmi_cli.artifacts.atomic import replacing
-from tipmi_cli.artifacts.fingerprints import fingerprint
-from tipmi_cli.data.examples import Examples, Modality, Source
-from tipmi_cli.data.image_writer import ImageWriter
+from tipmi_cli.data.examples import Examples, Source
 from tipmi_cli.errors import UserError
+from tipmi_cli.modalities.base import Column
+from tipmi_cli.modalities.contact_sheet import write_contact_sheet
+from tipmi_cli.modalities.dicom import MissingDecoder
+from tipmi_cli.modalities.pictures import ImageWriter
 from tipmi_cli.parallel import cpu_count, in_threads
 from tipmi_cli.progress import say, track
-from tipmi_cli.sources.dicom import MissingDecoder
-from tipmi_cli.sources.koa.download import Films, find_films, require_images, survey
+from tipmi_cli.sources.koa.download import Films, find_films, parse_visit, require_images, survey
 from tipmi_cli.sources.koa.films import cut_knees
-from tipmi_cli.sources.koa.ledger import say_ledger, write_ledger
-from tipmi_cli.sources.koa.matching import join_readings, match_films
-from tipmi_cli.sources.koa.readings import GRADES_TABLE, WIDTHS, WIDTHS_TABLE, find_table, read_readings
+from tipmi_cli.sources.koa.readings import (
+    GRADES_TABLE,
+    WIDTHS,
+    WIDTHS_TABLE,
+    find_table,
+    join_readings,
+    match_films,
+    read_readings,
+)
 from tipmi_cli.sources.koa.series import FilmFile
-from tipmi_cli.sources.koa.visits import parse_visit
+from tipmi_cli.sources.specs import KoaSpec
+from tipmi_cli.store.fingerprints import fingerprint
+from tipmi_cli.store.writing import replacing
 
 DEFAULT_SIZE = 256
 MAX_FILMS_IN_MEMORY = 8
 
 
-def koa_source(oai_dir: Path, tables_dir: Path | None = None, visit: str = "V01", size: int | None = None) -> Source:
-    when, size = parse_visit(visit), size or DEFAULT_SIZE
-    download = survey(oai_dir)
+def koa_source(spec: KoaSpec) -> Source:
+    when, size = parse_visit(spec.visit), spec.size or DEFAULT_SIZE
+    download = survey(spec.oai_dir)
     require_images(download, when)
-    tables = survey(tables_dir) if tables_dir else download
+    tables = survey(spec.tables_dir) if spec.tables_dir else download
     grades, widths = find_table(tables, GRADES_TABLE, when), find_table(tables, WIDTHS_TABLE, when)
     say(f"Visit {when}: KL grades from {grades}, joint space widths from {widths}.")
     knees = join_readings(read_readings(grades, GRADES_TABLE, when), read_readings(widths, WIDTHS_TABLE, when), when)
@@ -51,6 +60,7 @@ def koa_source(oai_dir: Path, tables_dir: Path | None = None, visit: str = "V01"
         recipe="paper",
         shortcuts=("black-box", "white-box"),
         contents=fingerprint(sizes),
+        mediator_leak=spec.mediator_leak,
     )
 
 
@@ -73,8 +83,8 @@ def _decode(knees: pd.DataFrame, films: Films, size: int, folder: Path, scratch:
     return Examples(
         table,
         classes=["normal", "osteoarthritis"],
-        input=Modality("image", preprocessing={"reader": "knee-film", "size": size}),
-        mediator=Modality("numbers", kept[WIDTHS].to_numpy(np.float32), {"names": WIDTHS}),
+        input=Column("image", preprocessing={"reader": "knee-film", "size": size}),
+        mediator=Column("numbers", kept[WIDTHS].to_numpy(np.float32), {"names": WIDTHS}),
         spare={"kl": grades.astype(str).tolist(), "side": kept["side"].tolist()},
         notes=notes,
     )
@@ -120,3 +130,44 @@ def _crops(copies: Sequence[FilmFile], size: int, saved: Path) -> dict[str, np.n
             save_file(crops, draft)
         return crops
     return problem
+
+
+SHEET_KNEES, SHEET_UNCENTRED = 48, 16
+
+
+def say_ledger(knees: pd.DataFrame) -> dict[str, Any]:
+    """Print the counts, and return them for the manifest."""
+    kept = knees[knees["dropped"] == ""]
+    dropped = {reason: int(count) for reason, count in knees["dropped"].value_counts().items() if reason}
+    grades = [int((kept["XRKL"] == grade).sum()) for grade in range(5)]
+    without_widths, uncentred = int((~kept["has_mediator"]).sum()), int((~kept["centred"]).sum())
+    lines = [
+        (len(knees), "knees found in the table of KL grades"),
+        *((count, f"dropped: {reason}") for reason, count in dropped.items()),
+        (len(kept), f"kept; KL 0 to 4: {', '.join(map(str, grades))}"),
+        (grades[2], "of those have KL 2, and are left out of the evaluation"),
+        (without_widths, "of those have no joint space widths, and so no mediator"),
+        (uncentred, "of those show no clear joint, and are cropped at its usual position"),
+    ]
+    say("\n".join(f"{count:>7,} {text}" for count, text in lines))
+    return {
+        "found": len(knees),
+        "kept": len(kept),
+        "dropped": dropped,
+        "kl_grades": grades,
+        "without_widths": without_widths,
+        "uncentred": uncentred,
+    }
+
+
+def write_ledger(knees: pd.DataFrame, folder: Path) -> None:
+    """`folder` already holds `input.npy`, with an image for each kept knee."""
+    ledger = knees.assign(kl=knees["XRKL"].round().astype("Int64"))
+    ledger[["id", "series", "kl", "has_mediator", "centred", "dropped"]].to_csv(folder / "ledger.csv", index=False)
+
+    kept = ledger[ledger["dropped"] == ""].reset_index(drop=True).sample(frac=1, random_state=0)
+    doubtful = kept[~kept["centred"]].head(SHEET_UNCENTRED)
+    shown = pd.concat([doubtful, kept[kept["centred"]].head(SHEET_KNEES - len(doubtful)).sort_index()])
+    captions = [f"{knee.id} KL {knee.kl}{'' if knee.centred else ' (?)'}" for knee in shown.itertuples()]
+    write_contact_sheet(np.load(folder / "input.npy", "r")[shown.index], captions, folder / "contact-sheet.png")
+    say("Check the crops in the workspace's dataset/source/contact-sheet.png; ledger.csv beside it lists every knee.")

@@ -1,6 +1,5 @@
 """Decodes the birds, their masks and their backgrounds."""
 
-from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,30 +7,21 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tipmi_cli.data.examples import Examples, Modality, Source
-from tipmi_cli.data.image_writer import ImageWriter
+from tipmi_cli.data.examples import Examples, Source
 from tipmi_cli.errors import UserError, some
-from tipmi_cli.parallel import in_threads
+from tipmi_cli.modalities.base import Column
 from tipmi_cli.progress import say, track
-from tipmi_cli.sources.backgrounds import store_backgrounds
-from tipmi_cli.sources.images import NO_SCALE, read_image
-from tipmi_cli.sources.problems import Problems, attempt
-from tipmi_cli.sources.waterbirds.birds import find_masks, read_cub, read_ready_made
-from tipmi_cli.sources.waterbirds.places import HOW_TO_GET, find_places
+from tipmi_cli.sources.images import NO_SCALE, read_image, store_backgrounds, store_images
+from tipmi_cli.sources.specs import WaterbirdsSpec
+from tipmi_cli.sources.waterbirds.download import HOW_TO_GET, find_masks, find_places, read_cub, read_ready_made
 
 DEFAULT_SIZE = 256
 CUB_SHORTCUTS = ("background", "squares")
 
 
-def waterbirds_source(
-    cub: Path | None,
-    ready_made: Path | None = None,
-    backgrounds: Path | None = None,
-    size: int | None = None,
-    shortcuts: Sequence[str] | None = None,
-) -> Source:
-    """CUB's birds, or with `ready_made` that folder's pictures, for which `cub` gives only the masks."""
-    side = size or DEFAULT_SIZE
+def waterbirds_source(spec: WaterbirdsSpec) -> Source:
+    """CUB's birds, or the ready-made folder's pictures, for which CUB gives only the masks."""
+    cub, ready_made, backgrounds, side = spec.cub_dir, spec.waterbirds_dir, spec.backgrounds, spec.size or DEFAULT_SIZE
     if ready_made:
         birds = read_ready_made(ready_made)
     elif cub:
@@ -39,7 +29,7 @@ def waterbirds_source(
     else:
         raise UserError("Pass --cub-dir DIR with --backgrounds DIR, or --waterbirds-dir DIR for the ready-made folder.")
     defaults = () if ready_made else CUB_SHORTCUTS
-    _check_backgrounds(backgrounds, "background" in (defaults if shortcuts is None else shortcuts), bool(ready_made))
+    _check_backgrounds(backgrounds, "background" in spec.injected(defaults), bool(ready_made))
     images = [birds.images / file for file in birds.table["file"]]
     masks = find_masks(cub, birds) if cub else []
     missing = [path for path in track(images + masks, "Finding files", len(images + masks)) if not path.is_file()]
@@ -51,17 +41,17 @@ def waterbirds_source(
     places = find_places(backgrounds, most=len(images)) if backgrounds else []
 
     def decode(folder: Path, scratch: Path) -> Examples:
-        _store(images, partial(read_image, preprocessing=NO_SCALE), folder / "input.npy", side, 3, "images")
+        store_images(images, partial(read_image, preprocessing=NO_SCALE), folder / "input.npy", side, 3, "images")
         if masks:
-            _store(masks, _read_graded_mask, folder / "mediator.npy", side, 1, "masks")
+            store_images(masks, _read_graded_mask, folder / "mediator.npy", side, 1, "masks")
         else:
             say("There is no mediator, so only the baselines can train. Pass --cub-dir to add CUB's masks.")
         observed: dict[str, Any] = {"place": list(birds.table["place"])} if ready_made else {}
         return Examples(
             birds.table.filter(["id", "label", "split"]),
             ["landbird", "waterbird"],
-            Modality("image", preprocessing={"reader": "image", "size": side, **NO_SCALE}),
-            Modality("mask") if masks else None,
+            Column("image", preprocessing={"reader": "image", "size": side, **NO_SCALE}),
+            Column("mask") if masks else None,
             observed=observed,
             spare={"species": list(birds.table["species"])},
             backgrounds=store_backgrounds(places, folder, side) if places else (),
@@ -96,17 +86,3 @@ def _read_graded_mask(path: Path, size: int) -> np.ndarray:
             return np.asarray(mask.convert("L").resize((size, size), Image.Resampling.BILINEAR))
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise UserError(f"{path} cannot be read: {error}. Unpack segmentations.tgz again.") from error
-
-
-def _store(
-    paths: list[Path], read: Callable[[Path, int], np.ndarray], out: Path, size: int, channels: int, what: str
-) -> None:
-    problems = Problems(f"The folder of {what}")
-    decoded = in_threads(lambda path: attempt(read, path, size), paths)
-    with ImageWriter(out, size, channels) as writer:
-        for image in track(decoded, f"Reading {what}", len(paths)):
-            if isinstance(image, UserError):
-                problems.add(None, str(image))
-            else:
-                writer.append(image)
-    problems.refuse()

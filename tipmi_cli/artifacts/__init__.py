@@ -1,1 +1,0 @@
-"""The workspace, its manifests and its atomic writes."""

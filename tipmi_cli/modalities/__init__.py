@@ -1,0 +1,1 @@
+"""Each kind of value reads, stores, batches, shows and exports itself."""

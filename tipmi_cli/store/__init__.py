@@ -1,0 +1,1 @@
+"""Artifacts: where they lie, what identifies them, and how they are written."""

@@ -1,0 +1,1 @@
+"""Tables as users save them, and what their cells mean."""

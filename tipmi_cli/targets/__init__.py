@@ -1,0 +1,1 @@
+"""What is predicted. Each kind of target has its loss, link, figures and decision."""

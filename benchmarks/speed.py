@@ -4,7 +4,7 @@
 
 DATA holds animals/, backgrounds/ and food/. PYTHON is that of an environment with `spuco==2.0.3` and `accelerate`.
 Training is timed from the first step to the last, and again as a whole process, start-up and saving included.
-The references run in float32, and tipmi both in float32 and in bf16.
+The references run in float32, and tipmi in float32 and, where the hardware has it, in bf16.
 """
 
 import argparse
@@ -19,9 +19,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tipmi_cli.models.compute import choose_compute
 from tipmi_cli.parallel import cpu_count
 
 HERE = Path(__file__).parent
+PRECISIONS = ["fp32", *["bf16"] * choose_compute().bf16]
 BATCH = 32
 HELD_OUT = 4
 TIMED_TIPMI = """
@@ -68,7 +70,7 @@ def compare_training(work: str, table: Path, peer: list[object], prepare: list[o
     columns = ["--input", "input", "--label", "label", "--split", "split", "--shortcut-column", "site"]
     tipmi("prepare", "custom", "--table", table, *columns, *prepare, "--work", table.with_suffix(""))
     theirs = timed(peer[0], HERE / "speed_peers.py", peer[1], table, peer[2])
-    for precision in ("fp32", "bf16"):
+    for precision in PRECISIONS:
         settings = ["--recipe", "paper", "--epochs", 1, "--precision", precision, "--work", table.with_suffix("")]
         ours = timed(sys.executable, "-c", TIMED_TIPMI, "baseline", *train, *settings, "--name", precision)
         report(f"{work}, {precision}", float(theirs[1]), float(ours[1]), f"whole process {theirs[0] / ours[0]:.2f}x")
@@ -99,7 +101,6 @@ def shifts(options: argparse.Namespace, scratch: Path) -> None:
     from tipmi_cli.data.dataset import Dataset
     from tipmi_cli.evaluation.evaluate import evaluate
     from tipmi_cli.methods.runs import read_run
-    from tipmi_cli.models.compute import choose_compute
 
     source = ["--table", options.data / "animals/animals.csv", "--input", "image", "--label", "habitat", "--size", 128]
     for names in ("squares", "squares,white-box"):
@@ -109,7 +110,7 @@ def shifts(options: argparse.Namespace, scratch: Path) -> None:
         dataset, run, exact = Dataset(work / "dataset"), read_run(work / "runs/l2"), choose_compute("auto", "fp32")
         test, random = dataset.select("test"), np.random.default_rng(0)
         labels = dataset.rows["label"].to_numpy()[test]
-        evaluate(work, precision="bf16", name="bf16")
+        evaluate(work, name="auto")
         started = time.perf_counter()
         for p in np.linspace(0.1, 0.9, 9):
             drawn = {slot: np.where(random.random(len(test)) < p, labels, 1 - labels) for slot in dataset.shortcuts}
@@ -117,8 +118,8 @@ def shifts(options: argparse.Namespace, scratch: Path) -> None:
         between = time.perf_counter()
         grid = evaluate(work, precision="fp32").shifts
         ours = time.perf_counter() - between
-        gap = (grid["auroc"] - pd.read_csv(work / "evaluation/bf16/shifts.csv")["auroc"]).abs().max()
-        more = f"tipmi gives {len(grid)} shifts; bf16 moves an AUROC by {gap:.4f} at most"
+        gap = (grid["auroc"] - pd.read_csv(work / "evaluation/auto/shifts.csv")["auroc"]).abs().max()
+        more = f"tipmi gives {len(grid)} shifts; {PRECISIONS[-1]} moves an AUROC by {gap:.4f} at most"
         report(f"Nine shifts, {len(dataset.shortcuts)} shortcuts, fp32", between - started, ours, more)
 
 

@@ -9,6 +9,7 @@ from pkgutil import resolve_name
 
 import pandas as pd
 import pytest
+from own_data import write_study
 
 from tipmi_cli.commands.app import PANELS
 from tipmi_cli.sources.specs import SOURCES
@@ -29,6 +30,17 @@ def test_help_imports_nothing_heavy():
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "distill" in result.stdout and "--oai-dir" in result.stdout
+
+
+def test_preparing_imports_no_network_library(tmp_path):
+    write_study(tmp_path)
+    command = "prepare custom --table study.csv --input image --mediator mask --label finding --shortcuts squares"
+    script = (
+        f"import sys; from tipmi_cli.commands.app import run; assert not run({command.split()});"
+        "sys.exit(', '.join({'torch', 'sklearn', 'transformers', 'matplotlib'} & set(sys.modules)) or 0)"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
 
 
 def imports():

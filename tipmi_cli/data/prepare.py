@@ -64,7 +64,7 @@ def prepare(spec: PrepareSpec, source: Source | None = None) -> Dataset:
         }
         np.savez(folder / "placements.npz", **places)
         rows.to_parquet(folder / "rows.parquet")
-        _check_rows(rows, decoded.path, details, source.name)
+        _check_rows(rows, decoded.path, details, source)
         if spec.shared:
             (folder / "source").symlink_to(os.path.relpath(decoded.path.resolve(), artifact.path.resolve()))
         else:
@@ -145,7 +145,7 @@ GIANT_GROUP = 0.25
 FEW_ROWS = 10
 
 
-def _check_rows(rows: pd.DataFrame, source: Path, details: dict[str, Any], source_name: str) -> None:
+def _check_rows(rows: pd.DataFrame, folder: Path, details: dict[str, Any], source: Source) -> None:
     sizes, counts = rows["group"].value_counts(), rows["label"].value_counts()
     if sizes.iloc[0] > max(GIANT_GROUP * len(rows), 2 * sizes.median()):
         warn(
@@ -156,10 +156,13 @@ def _check_rows(rows: pd.DataFrame, source: Path, details: dict[str, Any], sourc
     if rare := [repr(details["classes"][label]) for label in counts.index[counts < FEW_ROWS]]:
         warn(f"These classes have under {FEW_ROWS} rows, too few to learn or to measure reliably: {some(rare)}.")
     modality = MODALITIES[details["input"]["kind"]]
-    if pairs := modality.near_copies(source, rows["example"].to_numpy(), rows["split"].to_numpy()):
+    # In a public benchmark there is nothing for its user to mend.
+    if not source.public and (
+        pairs := modality.near_copies(folder, *(rows[it].to_numpy() for it in ("example", "split")))
+    ):
         warn(
             f"{len(pairs):,} pairs of near-identical images lie in different splits, which flatters the test scores."
-            + " Give each pair one value in a --group column." * (source_name == "custom"),
+            + " Give each pair one value in a --group column." * (source.name == "custom"),
             f"They are {some(' and '.join(rows['id'][list(pair)]) for pair in pairs)}.",
         )
 

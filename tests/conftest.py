@@ -16,6 +16,11 @@ class Result:
     err: str
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    os.environ["TIPMI_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def tipmi(capsys, tmp_path, monkeypatch):
     """Runs a command line in this process, from a scratch folder, and checks its exit status."""
@@ -37,3 +42,10 @@ def text_models(tmp_path_factory):
     from toy import save_text_models
 
     return save_text_models(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def image_models(tmp_path_factory):
+    from toy import save_image_models
+
+    return save_image_models(tmp_path_factory.mktemp("models"))

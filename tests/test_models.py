@@ -175,7 +175,7 @@ def test_text_that_the_model_cannot_read_is_refused(text_models, capsys):
     with pytest.raises(UserError, match=r"50% of the texts' tokens are unknown.*multilingual --model"):
         new_body(bert, foreign, True, 16)
     with pytest.raises(UserError, match="multilingual seq2seq --mediator-model"):
-        Writer(WriterBody(text_models["t5"], True, 16), 4).feed(foreign, EXACT.device)
+        Writer(WriterBody(text_models["t5"], True, 16), 4).feed(foreign, EXACT)
     new_body(bert, TEXTS, True, 16)
     assert not capsys.readouterr().err
     new_body(bert, Texts([*TEXTS.texts, "good 茶"]), True, 16)

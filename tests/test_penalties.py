@@ -195,7 +195,7 @@ def test_within_class(rows, gamma):
     residual = ((LOGITS - teacher)[:, 1] - (LOGITS - teacher)[:, 0]).numpy()[rows] / 2
     means = np.array([residual[Y[rows] == y].mean() for y in Y[rows]])
     expected = np.mean((residual - means) ** 2) + gamma * means.var() + residual.mean() ** 2
-    assert loss_of(WithinClass(teacher, Y, gamma, []), rows) == pytest.approx(expected, rel=1e-4)
+    assert loss_of(WithinClass(teacher, Y, gamma), rows) == pytest.approx(expected, rel=1e-4)
     if gamma == 1:
         assert loss_of(LogitMatching(teacher), rows) == pytest.approx(expected, rel=1e-4)
 
@@ -259,7 +259,7 @@ def test_mediators_are_scaled_by_the_training_rows_alone():
 
 def test_each_recipe_has_its_authors_schedule():
     def adjusted(name, recipe):
-        return find_method(name).adjust({"recipe": recipe, "epochs": 100})
+        return find_method(name).adjust({"recipe": recipe, "epochs": 100, "tune": "all"})
 
     assert adjusted("mcpm", "paper") == {"batch_size": 256, "epochs": 100, "lr": 1e-5}
     assert adjusted("scpm", "quick") == {"batch_size": 256, "epochs": 200, "keep": "best"}

@@ -125,3 +125,15 @@ def training_data(inputs, labels, known, train, mediators=None):
 def baseline_spec(name, recipe="quick", rows=1000, **options):
     spec = BaselineSpec.parse({"method": name, **options})
     return find_method(name).resolve(spec, Shape(recipe, "numbers", "numbers", rows))[0]
+
+
+def save_image_models(folder):
+    """A vision transformer and a ResNet in timm's layout, with random weights."""
+    import timm
+    import torch
+    from timm.models._hub import save_for_hf
+
+    torch.manual_seed(0)
+    for name in ("vit", "resnet"):
+        save_for_hf(timm.create_model(f"test_{name}"), folder / name, safe_serialization=True)
+    return {name: folder / name for name in ("vit", "resnet")}

@@ -214,7 +214,9 @@ class ArtifactSpec(Spec):
 
 class ComputeSpec(Spec):
     device: str = option("auto, cpu, cuda or cuda:N.", "auto", identity=False)
-    precision: Literal["auto", "bf16", "fp32"] = option("auto takes bf16 where the hardware has it natively.", "auto")
+    precision: Literal["auto", "bf16", "tf32", "fp32"] = option(
+        "auto takes bf16 where the hardware has it natively.", "auto"
+    )
 
 
 def flag(name: str) -> str:

@@ -52,7 +52,7 @@ class Source:
     files: Sequence[Path]
     decode: Callable[[Path, Path], Examples]
     """Takes the folder for arrays and other outputs, and a scratch folder that survives an interruption."""
-    recipe: Literal["paper", "quick"] = "quick"
+    recipe: Literal["standard", "quick", "paper"] = "quick"
     shortcuts: tuple[str, ...] = ()
     """The injected shortcuts when the user names none."""
     public: bool = False

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from tipmi_cli.evaluation.measures import ScoredRun
 from tipmi_cli.evaluation.shifts import paintings
 from tipmi_cli.methods.runs import SEEN_FILE, Run, load_model, read_run
 from tipmi_cli.methods.soft_labels import VALIDATION_FOLD, fold_logits, logit_columns
+from tipmi_cli.modalities.values import Values
 from tipmi_cli.models.compute import choose_compute
 from tipmi_cli.progress import track
 from tipmi_cli.spec import ComputeSpec
@@ -45,14 +47,18 @@ class Scorer:
             teacher_auroc = float(stored.get("teacher_auroc", np.nan))
         return ScoredRun(name, run.manifest, probabilities, run.decide(probabilities), teacher, teacher_auroc)
 
+    @cached_property
+    def _painted(self) -> list[Values]:
+        return [self.dataset.inputs(self.test, setting) for setting in paintings(self.dataset.shortcuts)]
+
     def save(self, run: Run) -> Path:
         path = self.workspace.scores(run.path, self.dataset.fingerprint, self.precision)
         if not (path.is_file() and is_whole(path)):
             # Opened afresh, so that its weights leave the memory before the next run's are read.
-            fresh, settings = read_run(run.path), paintings(self.dataset.shortcuts)
+            fresh = read_run(run.path, cached=True)
             probabilities = [
-                fresh.probabilities(self.dataset.inputs(self.test, setting), self.compute)
-                for setting in track(settings, f"Scoring {run.path.name}", len(settings))
+                fresh.probabilities(inputs, self.compute)
+                for inputs in track(self._painted, f"Scoring {run.path.name}", len(self._painted))
             ]
             if not np.isfinite(np.stack(probabilities)).all():
                 raise Failure(f"The run {run.path.name} gives scores that are not finite. Try --precision fp32.")
@@ -70,7 +76,7 @@ class Scorer:
             folds, probabilities = home.folds(name), np.full((len(self.test), dataset.target.outputs), np.nan)
             if (taught := dataset.with_mediator[self.test]).any():
                 mediators = dataset.mediators(self.test[taught], read_manifest(folds[0], "teacher").settings["view"])
-                logits = np.mean([load_model(fold).logits(mediators, self.compute) for fold in folds], axis=0)
+                logits = np.mean([load_model(fold, True).logits(mediators, self.compute) for fold in folds], axis=0)
                 probabilities[taught] = dataset.target.link(logits)
             soft = fold_logits(folds).merge(dataset.rows[["id", "label"]], on="id")
             soft = soft[soft["fold"] != VALIDATION_FOLD]

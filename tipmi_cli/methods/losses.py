@@ -67,12 +67,12 @@ class Grouped(LabelLoss):
 
 def stop_early(recipe: dict[str, Any]) -> dict[str, Any]:
     """Their authors keep the epoch with the best worst-group accuracy; the paper's recipe keeps the last."""
-    return {"keep": "best"} if recipe["recipe"] == "quick" else {}
+    return {"keep": "best"} if recipe["recipe"] != "paper" else {}
 
 
 def large_batches(recipe: dict[str, Any]) -> dict[str, Any]:
     """Kernel penalties need large batches. Twice the epochs make up for lost steps, as in appendix E for text."""
-    longer = recipe["recipe"] == "quick" or "max_length" in recipe
+    longer = recipe["tune"] == "all" and (recipe["recipe"] != "paper" or "max_length" in recipe)
     return {"batch_size": PENALTY_BATCH, "epochs": recipe["epochs"] * (2 if longer else 1)}
 
 

@@ -19,9 +19,9 @@ from tipmi_cli.models.base import Feed, Network
 from tipmi_cli.models.bottlenecks import MediatorModel, Regressor, Segmenter, Writer, WriterBody
 from tipmi_cli.models.factory import new_unet
 from tipmi_cli.models.hub import model_folder
-from tipmi_cli.progress import say
+from tipmi_cli.progress import followed_by, say
 from tipmi_cli.training.loop import Objective
-from tipmi_cli.training.recipes import T5_SMALL, Shape
+from tipmi_cli.training.recipes import DINOV2, QUICK, RESNET_18, T5_SMALL, Shape
 from tipmi_cli.training.trainer import Trainer
 
 WRITTEN_QUANTILE = 0.98
@@ -55,7 +55,7 @@ class DiceLoss(Objective):
 
     def outputs(self, network: Network, feed: Feed, rows: Tensor) -> Tensor:
         predicted = network(feed.load(rows))
-        return 1 - dice(predicted, self.masks.load(rows, predicted.device) / 255)
+        return 1 - dice(predicted, feed.follow(self.masks.load(rows, predicted.device)) / 255)
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
         return outputs.mean()
@@ -71,7 +71,7 @@ class Masks:
     def fit(self, train: np.ndarray, stage: str) -> MediatorModel:
         settings = self.trainer.settings
         unet = self.trainer.seeded(
-            lambda: Segmenter(new_unet(settings.model, self.images.size, settings.pretrained), 1)
+            lambda: Segmenter(new_unet(settings.model, self.images.size, settings.pretrained, settings.resolution), 1)
         )
         return self.trainer.fit(unet, DiceLoss(self.masks), self.images, train, self.val, stage)
 
@@ -148,7 +148,7 @@ class Summaries:
         settings, data = self.trainer.settings, self.data
         folder, length = model_folder(settings.model), settings.max_length or 0
         writer = self.trainer.seeded(lambda: Writer(WriterBody(folder, settings.pretrained, length), length))
-        targets = writer.feed(self.summaries, self.trainer.compute.device)
+        targets = writer.feed(self.summaries, self.trainer.compute)
         assert targets.lengths is not None
         writer.outputs = int(np.quantile(targets.lengths[train].numpy(), WRITTEN_QUANTILE, method="higher"))
         return self.trainer.fit(
@@ -172,21 +172,24 @@ def train(data: TrainingData, trainer: Trainer, spec: MbmSpec) -> Trained:
     rows = pd.DataFrame({"group": data.groups, "label": data.labels}).iloc[data.train]
     fold_of = assign_folds(rows, data.target.names, spec.folds, spec.seed) if spec.folds else None
     bottleneck = _bottleneck(data.shape)(data, trainer.using(**_mediator_settings(spec, data.shape)))
-    mediator_model = bottleneck.fit(data.train, "mediator model")
+    with followed_by((spec.folds or 0) + 1):
+        mediator_model = bottleneck.fit(data.train, "mediator model")
     predicted = bottleneck.predict(mediator_model, np.arange(len(data.labels)) if fold_of is None else data.val)
     if fold_of is not None:
         # MBM-CF: the target model trains on out-of-fold predictions; the model fitted on all rows is the one kept.
         predicted = np.concatenate([np.zeros_like(predicted, shape=(len(data.train), *predicted.shape[1:])), predicted])
         for fold in np.unique(fold_of):
             held_out = data.train[fold_of == fold]
-            model = bottleneck.fit(data.train[fold_of != fold], f"mediator model of fold {fold}")
+            with followed_by(fold_of.max() + 1 - fold):
+                model = bottleneck.fit(data.train[fold_of != fold], f"mediator model of fold {fold}")
             predicted[held_out] = bottleneck.predict(model, held_out)
     quality = bottleneck.quality(predicted, data.val_with_mediator) if len(data.val_with_mediator) else None
     if quality is not None:
         say(f"{bottleneck.measure} of the mediator model on validation rows: {quality:.3f}.")
 
     values = bottleneck.values(predicted)
-    trainer = trainer.using(model=_networks(spec, data.shape)[1])
+    if _bottleneck(data.shape) is Measurements:
+        trainer = trainer.using(model="mlp", **_from_scratch(spec, "numbers", data.shape))
     target = trainer.classifier(values, data.train, data.target.outputs)
     trainer.fit(target, LabelLoss(data.target, data.labels), values, data.train, data.val)
     details = {"mediator_quality": {"measure": bottleneck.measure, "value": quality}}
@@ -198,13 +201,22 @@ def _bottleneck(shape: Shape) -> Callable[[TrainingData, Trainer], Bottleneck]:
     return pairs.get((shape.input, shape.mediator), Measurements)
 
 
+def _from_scratch(spec: MbmSpec, kind: str, shape: Shape) -> dict[str, Any]:
+    """Settings for a head or for gentle fine-tuning do not suit a network that has much to learn."""
+    if spec.tune == "all" and spec.lr:
+        return {}
+    return QUICK[kind].values(shape.rows) | {"tune": "all", "batch_size": None}
+
+
 def _mediator_settings(spec: MbmSpec, shape: Shape) -> dict[str, Any]:
-    writes = _bottleneck(shape) is Summaries
-    return {
-        "model": spec.mediator_model or (T5_SMALL if writes else spec.model),
-        "epochs": spec.mediator_epochs or spec.epochs,
-        "lr": spec.mediator_lr or (QUICK_WRITER_LR if writes and spec.recipe == "quick" else spec.lr),
-    }
+    bottleneck = _bottleneck(shape)
+    values = {} if bottleneck is Measurements else _from_scratch(spec, shape.read_as("input"), shape)
+    if bottleneck is Summaries:
+        values |= {"model": T5_SMALL} | ({} if spec.recipe == "paper" else {"lr": QUICK_WRITER_LR})
+    elif bottleneck is Masks and spec.model == DINOV2:
+        values["model"] = RESNET_18  # A U-Net needs maps at several scales.
+    given = {"model": spec.mediator_model, "epochs": spec.mediator_epochs, "lr": spec.mediator_lr}
+    return {"model": spec.model} | values | {name: value for name, value in given.items() if value}
 
 
 def _networks(spec: MbmSpec, shape: Shape) -> list[str]:

@@ -97,7 +97,7 @@ class Method:
             reader = recipe_values(resolved.recipe, shape, "mediator")["model"]
             if self.embeds(shape) and reader != "mlp":
                 models.append(models[0] if shape.read_as("mediator") == shape.read_as("input") else reader)
-        refuse_unused(spec, recipe, models)
+        refuse_unused(spec, recipe, models, shape.read_as("input"))
         return resolved, models
 
 

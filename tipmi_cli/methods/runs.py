@@ -41,9 +41,9 @@ class Model:
             self.mediator_model.save(folder / MEDIATOR_FOLDER)
 
 
-def load_model(folder: Path) -> Model:
-    classifier = load_network(folder)
-    mediator_model = load_network(folder / MEDIATOR_FOLDER) if (folder / MEDIATOR_FOLDER).is_dir() else None
+def load_model(folder: Path, cached: bool = False) -> Model:
+    classifier, inner = load_network(folder, cached), folder / MEDIATOR_FOLDER
+    mediator_model = load_network(inner, cached) if inner.is_dir() else None
     assert isinstance(classifier, Classifier) and isinstance(mediator_model, MediatorModel | None)
     return Model(classifier, mediator_model)
 
@@ -54,10 +54,12 @@ class Run:
 
     path: Path
     manifest: Manifest
+    cached: bool = False
+    """Whether to use the cache of features, which is for a workspace's rows and never for new inputs."""
 
     @cached_property
     def model(self) -> Model:
-        return load_model(self.path)
+        return load_model(self.path, self.cached)
 
     @property
     def classes(self) -> list[str]:
@@ -85,5 +87,5 @@ class Run:
         return self.target.decide(probabilities, self.manifest.details)
 
 
-def read_run(path: Path) -> Run:
-    return Run(path, read_manifest(path, "run"))
+def read_run(path: Path, cached: bool = False) -> Run:
+    return Run(path, read_manifest(path, "run"), cached)

@@ -18,15 +18,17 @@ from tipmi_cli.methods.losses import LabelLoss
 from tipmi_cli.methods.method import NO_ROWS, training_positions
 from tipmi_cli.methods.soft_labels import LOGITS_FILE, VALIDATION_FOLD, assemble, logit_columns
 from tipmi_cli.methods.specs import TeachSpec
+from tipmi_cli.modalities.values import Values
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.compute import Compute
 from tipmi_cli.notebook import html_view
-from tipmi_cli.progress import is_lead, say
+from tipmi_cli.progress import followed_by, is_lead, say
 from tipmi_cli.store.artifact import Artifact
 from tipmi_cli.store.fingerprints import fingerprint
 from tipmi_cli.store.manifest import has_manifest
 from tipmi_cli.store.workspace import Workspace
-from tipmi_cli.training.recipes import Shape, recipe_for, refuse_unused
+from tipmi_cli.targets.classes import Classes
+from tipmi_cli.training.recipes import Shape, for_gpu, reasons, recipe_for, refuse_unused
 from tipmi_cli.training.trainer import Trainer, identity, train_artifact
 
 
@@ -53,7 +55,7 @@ def resolve_teacher(spec: TeachSpec, shape: Shape) -> TeachSpec:
     if spec.view and (shape.input, shape.mediator) != ("image", "mask"):
         raise UserError("--view applies when the mediator is a mask of an image input: leave it out.")
     recipe = recipe_for(spec, shape, "mediator")
-    refuse_unused(spec, recipe, [recipe["model"]])
+    refuse_unused(spec, recipe, [recipe["model"]], shape.read_as("mediator"))
     return spec.filled(recipe)
 
 
@@ -61,7 +63,8 @@ def teach(spec: TeachSpec) -> Teacher:
     graph = Graph(workspace := Workspace(spec.work))
     dataset, name, count = graph.open_dataset(), spec.name or ("default" if spec.cross_fit else "nc"), spec.fold_count
     train = training_positions(dataset, dataset.with_mediator)
-    spec = resolve_teacher(spec, Shape.of(dataset, len(train)))
+    shape = Shape.of(dataset, len(train), for_gpu(spec, workspace.folds(name), "teacher"))
+    given, spec = spec, resolve_teacher(spec, shape)
     fold_of = np.zeros(len(train), np.int64)
     if spec.cross_fit:
         fold_of = assign_folds(dataset.rows.iloc[train], dataset.classes, count, spec.seed)
@@ -78,15 +81,21 @@ def teach(spec: TeachSpec) -> Teacher:
         artifact_of(fold).needs_building(spec.force)
     if left_out := len(dataset.select("train")) - len(train):
         say(f"Leaving out {left_out:,} training rows that have no mediator.")
-    for fold in range(count) if spec.fold is None else [spec.fold]:
-        if (artifact := artifact_of(fold)).is_up_to_date(spec.force):
-            continue
+    wanted = range(count) if spec.fold is None else [spec.fold]
+    missing = [fold for fold in wanted if not artifact_of(fold).is_up_to_date(spec.force)]
+    for reason in reasons(given, spec, shape, "mediator") if missing else ():
+        say(reason)
+    mediators = dataset.mediators(np.arange(len(dataset.rows)), spec.view)
+    for left, fold in zip(reversed(range(len(missing))), missing, strict=True):
+        artifact = artifact_of(fold)
         say(f"Teacher {name!r}, fold {fold} of 0-{count - 1}.")
         kept = artifact.kept_in(dataset.shared) if dataset.shared else artifact
         own, held_out = train[fold_of != fold] if spec.cross_fit else train, train[fold_of == fold]
         details = {"teacher": teacher, "train_rows": len(own)}
-        save = partial(_save_fold, spec, dataset, fold, held_out, details)
-        train_artifact(kept, spec, [spec.model], partial(_train_fold, spec, dataset, own), save)
+        save = partial(_save_fold, mediators, dataset, fold, held_out, details)
+        fit = partial(_train_fold, mediators.subset(own), dataset.rows["label"].to_numpy()[own], dataset.target, spec)
+        with followed_by(left):
+            train_artifact(kept, f"teacher-{name}/fold-{fold}", spec, [spec.model], fit, save)
         if dataset.shared and is_lead():
             artifact.link_to(kept.path)
     # Only now, so that a command that fails has cost nothing.
@@ -100,21 +109,14 @@ def teach(spec: TeachSpec) -> Teacher:
     return Teacher(name, pd.read_parquet(workspace.soft_labels(name)), soft.findings, soft.warnings)
 
 
-def _train_fold(spec: TeachSpec, dataset: Dataset, own: np.ndarray, trainer: Trainer) -> Classifier:
+def _train_fold(values: Values, labels: np.ndarray, target: Classes, spec: TeachSpec, trainer: Trainer) -> Classifier:
     """The teacher is handed its own rows only, so not even its scaling can have seen the rows that it labels."""
-    values, labels, everyone = (
-        dataset.mediators(own, spec.view),
-        dataset.rows["label"].to_numpy()[own],
-        np.arange(len(own)),
-    )
-    objective = (SquaredError if spec.loss == "mse" else LabelLoss)(dataset.target, labels)
-    return trainer.fit(
-        trainer.classifier(values, everyone, dataset.target.outputs), objective, values, everyone, NO_ROWS
-    )
+    everyone, objective = np.arange(len(labels)), (SquaredError if spec.loss == "mse" else LabelLoss)(target, labels)
+    return trainer.fit(trainer.classifier(values, everyone, target.outputs), objective, values, everyone, NO_ROWS)
 
 
 def _save_fold(
-    spec: TeachSpec,
+    mediators: Values,
     dataset: Dataset,
     fold: int,
     held_out: np.ndarray,
@@ -126,7 +128,7 @@ def _save_fold(
     network.save(folder)
     val = dataset.select("val", dataset.with_mediator)
     labelled = np.concatenate([held_out, val])
-    logits = network.map(dataset.mediators(labelled, spec.view), compute).numpy()
+    logits = network.map(mediators.subset(labelled), compute).numpy()
     table = pd.DataFrame(logits, columns=logit_columns(dataset.classes))
     table.insert(0, "id", dataset.rows["id"].to_numpy()[labelled])
     table.insert(1, "fold", np.repeat([fold, VALIDATION_FOLD], [len(held_out), len(val)]))

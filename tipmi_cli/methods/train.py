@@ -24,7 +24,7 @@ from tipmi_cli.store.artifact import Artifact
 from tipmi_cli.store.manifest import MANIFEST_FILE, foreign_files, relative_files
 from tipmi_cli.store.workspace import Workspace
 from tipmi_cli.targets.auroc import balanced_auroc, macro_auroc
-from tipmi_cli.training.recipes import Shape
+from tipmi_cli.training.recipes import Shape, for_gpu, reasons
 from tipmi_cli.training.trainer import identity, train_artifact
 
 VALIDATION_FILE = "validation.npy"
@@ -56,7 +56,7 @@ def train_run(name: str, spec: RunSpec, dataset: Dataset, soft: SoftLabels | Non
     if method.mediators == "any" or spec.given.get("rows") == "with-mediator":
         usable = dataset.with_mediator
     train, val = training_positions(dataset, usable), dataset.select("val")
-    shape = Shape.of(dataset, len(train))
+    shape = Shape.of(dataset, len(train), for_gpu(spec, [workspace.run(spec.name or name)], "run"))
     given, (spec, models) = spec, method.resolve(spec, shape)
     known = sorted({dataset.shortcut_column(shortcut) for shortcut in spec.given.get("known", ())})
     spec = spec.changed(known=known or None)
@@ -110,7 +110,9 @@ def train_run(name: str, spec: RunSpec, dataset: Dataset, soft: SoftLabels | Non
             **trained.details,
         }
 
-    train_artifact(artifact, spec, models, lambda trainer: method.train(data, trainer, spec), save)
+    for reason in reasons(given, spec, shape):
+        say(reason)
+    train_artifact(artifact, artifact.path.name, spec, models, lambda trainer: method.train(data, trainer, spec), save)
     run = read_run(artifact.path)
     say(f"Wrote {run.path}. Validation AUROC, shortcuts included: {run.manifest.details['validation']['auroc']:.3f}.")
     return run
@@ -125,7 +127,7 @@ def _finished_like(artifact: Artifact, workspace: Workspace, other_threshold: bo
     """A sound run with the weights that `artifact` would have, itself if possible."""
     for path in sorted(workspace.runs(), key=lambda path: path != artifact.path):
         with suppress(UserError):
-            run = read_run(path)
+            run = read_run(path, cached=True)
             sensitivity = run.manifest.settings["sensitivity"]
             same = replace(artifact, path=path, settings=artifact.settings | {"sensitivity": sensitivity})
             wanted = not other_threshold or sensitivity != artifact.settings["sensitivity"]

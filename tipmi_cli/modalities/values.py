@@ -2,9 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+
+from tipmi_cli.parallel import in_threads
+from tipmi_cli.progress import track
+from tipmi_cli.store.fingerprints import LENGTH, bytes_digest
 
 if TYPE_CHECKING:
     import torch
@@ -35,7 +40,9 @@ class Store:
         resident = self._resident[device]
         if resident is not None:
             return resident[rows.to(device, non_blocking=True)]
-        return torch.from_numpy(self.array[rows.numpy()]).to(device, non_blocking=True)
+        batch = torch.from_numpy(self.array[rows.numpy()])
+        # From pinned memory the copy does not block, so the next batches are read while the GPU works on this one.
+        return (batch.pin_memory() if device.type == "cuda" else batch).to(device, non_blocking=True)
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,8 @@ class Images:
     size: int
     load: Callable[[Tensor, torch.device], Tensor]
     """From positions [B] on the CPU to uint8 [B, 1 or 3, size, size] on the device, channels last in memory."""
+    origin: tuple[Images, np.ndarray] | None = None
+    """What it is a subset of, so that an image is digested once."""
 
     @staticmethod
     def of(array: np.ndarray) -> Images:
@@ -56,7 +65,30 @@ class Images:
         return self.count
 
     def subset(self, rows: np.ndarray) -> Images:
-        return Images(len(rows), self.size, lambda at, device: self.load(at.new_tensor(rows[at.numpy()]), device))
+        def load(at: Tensor, device: torch.device) -> Tensor:
+            return self.load(at.new_tensor(rows[at.numpy()]), device)
+
+        return Images(len(rows), self.size, load, (self, rows))
+
+    def digests(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """Of the pixels as they are loaded, with whatever is painted on them."""
+        import torch
+
+        def digest(batch: Tensor) -> None:
+            pixels = self.load(batch, torch.device("cpu")).permute(0, 2, 3, 1).numpy()
+            self._digests[batch.numpy()] = [bytes_digest(image.tobytes()) for image in pixels]
+
+        rows = np.arange(self.count) if rows is None else rows
+        if self.origin:
+            return self.origin[0].digests(self.origin[1][rows])
+        if len(new := torch.tensor(rows[self._digests[rows] == b""])):
+            batches = new.split(max(1, SCORING_PIXELS["cpu"] // self.size**2))
+            list(track(in_threads(digest, batches), "Looking for known images", len(batches)))
+        return self._digests[rows]
+
+    @cached_property
+    def _digests(self) -> np.ndarray:
+        return np.zeros(self.count, f"S{LENGTH}")
 
 
 @dataclass(frozen=True)
@@ -69,6 +101,9 @@ class Texts:
 
     def subset(self, rows: np.ndarray) -> Texts:
         return Texts([self.texts[row] for row in rows])
+
+    def digests(self) -> np.ndarray:
+        return np.array([bytes_digest(text.encode()) for text in self.texts], f"S{LENGTH}")
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ class Feed:
     scoring_batch: int
     lengths: Tensor | None = None
     """Tokens per row, [count], so that texts of similar length can share a batch."""
+    follow: Callable[[Tensor], Tensor] = lambda masks: masks
+    """Moves masks as `load` moved its last batch."""
 
 
 def scoring_batches(feed: Feed, rows: Tensor) -> Iterator[Tensor]:
@@ -50,6 +52,8 @@ def apply(network: nn.Module, step: Callable[[Tensor], Tensor], feed: Feed, rows
 
 
 SPEC_FILE = "network.json"
+DEPTHS = (1 / 3, 2 / 3)
+"""A pretrained model's last layer has dropped much that a new task needs, such as texture or sentiment."""
 
 
 class Body(nn.Module):
@@ -60,9 +64,13 @@ class Body(nn.Module):
     """
 
     width: int
+    early_width = 0
+    """So many of the features, the last ones, come from earlier layers."""
+    frozen_parameters = 0
+    """Those that it uses and does not hold."""
     spec: dict[str, Any]
 
-    def feed(self, values: Any, device: torch.device) -> Feed:
+    def feed(self, values: Any, compute: Compute) -> Feed:
         raise NotImplementedError
 
     def describe(self, folder: Path) -> None:
@@ -75,17 +83,17 @@ class Network(nn.Module):
         self.body = body
         self.outputs = outputs
 
-    def feed(self, values: Values, device: torch.device) -> Feed:
-        return self.body.feed(values, device)
+    def feed(self, values: Values, compute: Compute) -> Feed:
+        return self.body.feed(values, compute)
 
     def map(self, values: Values, compute: Compute, step: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         """The network, or another function of a batch, over all `values`; the result is on the CPU."""
-        feed, run = self.to(compute.device).feed(values, compute.device), step or self
+        feed, run = self.to(compute.device).feed(values, compute), step or self
         return apply(self, lambda rows: run(feed.load(rows)), feed, torch.arange(len(values)), compute).cpu()
 
     @property
     def parameter_count(self) -> int:
-        return sum(parameter.numel() for parameter in self.parameters())
+        return self.body.frozen_parameters + sum(parameter.numel() for parameter in self.parameters())
 
     def save(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)

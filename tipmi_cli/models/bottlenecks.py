@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, interpolate
 
 from tipmi_cli.errors import memory_advice
 from tipmi_cli.modalities.values import PAD, Images, Numbers, Texts, Values, masked
@@ -40,8 +40,8 @@ class UnetBody(TimmBody):
 class SmallUnetBody(ImageBody):
     """The U-Net that goes with `small-cnn`: two levels, trained from scratch."""
 
-    def __init__(self, folder: Path | None, pretrained: bool, size: int) -> None:
-        super().__init__(size)
+    def __init__(self, folder: Path | None, pretrained: bool, size: int, side: int | None = None) -> None:
+        super().__init__(size, side=side)
         self.model = _unet("tu-test_resnet", False, encoder_depth=2, decoder_channels=(16, 16))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -51,7 +51,10 @@ class SmallUnetBody(ImageBody):
 class Segmenter(Network):
     def forward(self, images: Tensor) -> Tensor:
         """The probability of the object, [B, 1, size, size]."""
-        return self.body(images).float().sigmoid()
+        logits = self.body(images).float()
+        if "side" in self.body.spec:
+            logits = interpolate(logits, images.shape[-2:], mode="bilinear")
+        return logits.sigmoid()
 
     def masks(self, values: Values, compute: Compute) -> np.ndarray:
         """uint8 [N, size, size, 1]. They are hard: a soft mask would let a faint background through."""
@@ -88,11 +91,11 @@ class Writer(Network):
         assert isinstance(values, Texts)
         return Texts([PROMPT + text for text in values.texts])
 
-    def feed(self, values: Values, device: torch.device) -> Feed:
+    def feed(self, values: Values, compute: Compute) -> Feed:
         """Prompts or mediators to train on."""
         assert isinstance(values, Texts)
         self.body.check_vocabulary(values.texts, "Pass a multilingual seq2seq --mediator-model.")
-        return super().feed(values, device)
+        return super().feed(values, compute)
 
     def forward(self, ids: Tensor, targets: Tensor) -> Tensor:
         """Each row's summed negative log-likelihood and its number of tokens, [B, 2]."""
@@ -107,7 +110,7 @@ class Writer(Network):
         """Greedy, in batches of similar length, and only once for each distinct input."""
         prompts = self.prompts(values).texts
         if new := [text for text in dict.fromkeys(prompts) if text not in self._written]:
-            feed = self.to(compute.device).eval().body.feed(Texts(new), compute.device)
+            feed = self.to(compute.device).eval().body.feed(Texts(new), compute)
             with memory_advice(), torch.no_grad(), compute.autocast():
                 for rows in scoring_batches(feed, torch.arange(len(new))):
                     ids = feed.load(rows)

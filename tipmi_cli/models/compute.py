@@ -19,12 +19,17 @@ class Compute:
     device: torch.device
     bf16: bool
     reason: str = ""
+    tf32: bool = False
+
+    @property
+    def precision(self) -> str:
+        return "bf16" if self.bf16 else "tf32" if self.tf32 else "fp32"
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
     def __str__(self) -> str:
-        return f"{self.device}, {'bf16' if self.bf16 else 'fp32'}" + (f" ({self.reason})" if self.reason else "")
+        return f"{self.device}, {self.precision}" + (f" ({self.reason})" if self.reason else "")
 
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
@@ -33,16 +38,21 @@ KEPT_BYTES = 1 << 30
 
 def choose_compute(device: str = "auto", precision: str = "auto", models: Collection[str] = ()) -> Compute:
     """For the networks named in `models`, if they are known."""
-    if precision not in ("auto", "bf16", "fp32"):
-        raise UserError(f"--precision takes auto, bf16 or fp32, not {precision!r}.")
+    if precision not in ("auto", "bf16", "tf32", "fp32"):
+        raise UserError(f"--precision takes auto, bf16, tf32 or fp32, not {precision!r}.")
     chosen = _choose_device(device)
     if chosen.type == "cuda":
         torch.cuda.set_device(chosen)
         torch.backends.cudnn.benchmark = True
+        torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         _keep_freed_memory()
         native = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu.get_capabilities()["avx512_bf16"]
+    if precision == "tf32" and not (native and chosen.type == "cuda"):
+        raise UserError("--precision tf32 needs an NVIDIA GPU from Ampere on. Leave it out.")
+    if precision == "tf32":
+        return Compute(chosen, False, "as requested", tf32=True)
     if only_float32(models, precision):
         return Compute(chosen, False, "mlp has no other")
     if precision != "auto":

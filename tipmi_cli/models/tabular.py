@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from tipmi_cli.modalities.values import Numbers, Store
 from tipmi_cli.models.base import Body, Feed
+from tipmi_cli.models.compute import Compute
 
 HIDDEN_UNITS = 1024
 SCORING_BATCH = 4096
@@ -46,9 +47,9 @@ class Mlp(Body):
         self.scaler = Scaler(columns)
         self.hidden = nn.Linear(columns, HIDDEN_UNITS)
 
-    def feed(self, values: Numbers, device: torch.device) -> Feed:
+    def feed(self, values: Numbers, compute: Compute) -> Feed:
         store = Store(values.array)
-        return Feed(len(values), lambda rows: store.take(rows, device), SCORING_BATCH)
+        return Feed(len(values), lambda rows: store.take(rows, compute.device), SCORING_BATCH)
 
     def forward(self, values: Tensor) -> Tensor:
         with torch.autocast(values.device.type, enabled=False):

@@ -10,12 +10,14 @@ from torch import Tensor
 
 from tipmi_cli.errors import UserError
 from tipmi_cli.modalities.values import PAD, Store, Texts
-from tipmi_cli.models.base import Body, Feed
+from tipmi_cli.models.base import DEPTHS, Body, Feed
+from tipmi_cli.models.compute import Compute
 from tipmi_cli.progress import warn
 
 LENGTH_STEP = 8
 """Batches are padded to a multiple of this, so that few shapes need their kernels chosen."""
 CHUNK = 2048
+PLAIN_ATTENTION = ("bert", "roberta", "xlm-roberta", "distilbert")
 SCORING_BATCH = {"cpu": 32, "cuda": 256}
 UNKNOWN_NOTED, UNKNOWN_REFUSED = 0.02, 0.25
 """Shares of unknown tokens. Emoji and rare signs reach the first; a script that the model lacks passes the second."""
@@ -24,8 +26,13 @@ UNKNOWN_NOTED, UNKNOWN_REFUSED = 0.02, 0.25
 class TextBody(Body):
     auto_class = "AutoModel"
 
-    def __init__(self, folder: Path, pretrained: bool, max_length: int, pooled: bool = True) -> None:
-        """With `pooled`, the features are the pooler's if the model has one; otherwise they are the tokens' mean."""
+    def __init__(
+        self, folder: Path, pretrained: bool, max_length: int, pooled: bool = True, depths: bool = False
+    ) -> None:
+        """With `pooled`, the features are the pooler's if the model has one; otherwise they are the tokens' mean.
+
+        With `depths`, they are the tokens' means in the last layer, and at a third and two thirds of the way.
+        """
         from tipmi_cli.models.transformers_models import load_tokenizer, load_transformer
 
         super().__init__()
@@ -34,7 +41,9 @@ class TextBody(Body):
         self.tokenizer = load_tokenizer(folder)
         self.pooled = pooled and not (pretrained and _has_untrained_pooler(self.model))
         self.spec = {"max_length": max_length} | ({} if self.pooled else {"pooled": False})
-        self.width = self.model.config.hidden_size
+        self.spec |= {"depths": True} if depths else {}
+        self.early_width = depths * len(DEPTHS) * self.model.config.hidden_size
+        self.width = self.model.config.hidden_size + self.early_width
         limit = min(getattr(self.model.config, "max_position_embeddings", max_length), self.tokenizer.model_max_length)
         if max_length > limit:
             raise UserError(f"This model reads at most {limit} tokens. Pass --max-length {limit} or less.")
@@ -71,8 +80,8 @@ class TextBody(Body):
             lengths[part] += [bool(text.overflowing) for text in encoded.encodings] if encoded.encodings else 0
         return ids, lengths
 
-    def feed(self, values: Texts, device: torch.device) -> Feed:
-        if device.type == "cpu":
+    def feed(self, values: Texts, compute: Compute) -> Feed:
+        if (device := compute.device).type == "cpu":
             # The fused kernel's fallback for dropout works in float32, and is slower than plain bf16 products.
             self.model.set_attn_implementation("eager")
         ids, counts = self.tokens(values.texts)
@@ -86,10 +95,18 @@ class TextBody(Body):
 
     def forward(self, ids: Tensor) -> Tensor:
         present = ids != PAD
-        output = self.model(input_ids=ids.clamp(min=0), attention_mask=present)
-        if self.pooled and getattr(output, "pooler_output", None) is not None:
+        depths, config = "depths" in self.spec, self.model.config
+        # Given a flat mask, transformers asks whether it is all true, and so waits for the GPU.
+        ready = config.model_type in PLAIN_ATTENTION and config._attn_implementation == "sdpa"
+        mask = present[:, None, None].expand(-1, 1, ids.shape[1], -1) if ready else present
+        output = self.model(input_ids=ids.clamp(min=0), attention_mask=mask, output_hidden_states=depths)
+        if self.pooled and not depths and getattr(output, "pooler_output", None) is not None:
             return output.pooler_output
-        return (output.last_hidden_state * present[..., None]).sum(1) / present.sum(1, keepdim=True).clamp(min=1)
+        states = output.last_hidden_state
+        if depths:
+            layers = output.hidden_states
+            states = torch.cat([states, *(layers[round((len(layers) - 1) * share)] for share in DEPTHS)], dim=2)
+        return (states * present[..., None]).sum(1) / present.sum(1, keepdim=True).clamp(min=1)
 
     def describe(self, folder: Path) -> None:
         self.model.config.save_pretrained(folder)

@@ -117,8 +117,8 @@ def custom_source(spec: CustomSpec) -> Source:
     }
     files = [*pictures.files(), *(file for file, _ in backgrounds)]
     if isinstance(spec.table, Path):
-        return Source("custom", settings, [spec.table, *files], decode)
-    return Source("custom", settings, files, decode, contents=bytes_digest(cells.to_csv().encode()))
+        return Source("custom", settings, [spec.table, *files], decode, "standard")
+    return Source("custom", settings, files, decode, "standard", contents=bytes_digest(cells.to_csv().encode()))
 
 
 def _check_options(spec: CustomSpec, table: OpenTable) -> None:

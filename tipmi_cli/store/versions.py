@@ -6,7 +6,7 @@ from tipmi_cli.store.manifest import Manifest
 
 TRAINED = ("teacher", "run")
 VERSIONS = {"mcpm": 2, "scpm": 2, "dfr": 2}
-"""Raise a method's, `teacher`'s or the shared `loop`'s when its results change. Any that is not listed is 1."""
+"""Raise a method's, `teacher`'s, the `loop`'s or the cached `features`' when its results change. The others are 1."""
 
 
 def code_versions(method: str) -> dict[str, int]:

@@ -19,9 +19,10 @@ from tipmi_cli.sources.waterbirds import source as waterbirds
 from tipmi_cli.store.manifest import has_manifest
 from tipmi_cli.studies.file import naming
 from tipmi_cli.studies.stages import Stage
-from tipmi_cli.training.recipes import BERT_TINY, RESNET_18, RESNET_50, T5_SMALL, Shape
+from tipmi_cli.training.recipes import BERT_TINY, DINOV2, E5_SMALL, RESNET_18, RESNET_50, T5_SMALL, Shape
 
 PARAMETERS = {RESNET_50: 23.6e6, RESNET_18: 11.2e6, BERT_TINY: 4.6e6, T5_SMALL: 61e6, "small-cnn": 1.5e5, "mlp": 2e4}
+PARAMETERS |= {DINOV2: 21.7e6, E5_SMALL: 33.5e6}
 """So that a plan needs no download; a text model's figure includes its tokenizer."""
 WORKSPACE_BYTES = 300_000
 RUN_BYTES_PER_ROW = 45
@@ -52,7 +53,7 @@ def shape_of(spec: PrepareSpec) -> Shape:
         return replace(shape, rows=spec.given.get("count", shape.rows), size=spec.size or shape.size)
     table = custom.open_table(spec)
     kinds, size = table.kinds, spec.size or custom.DEFAULT_SIZE
-    return Shape("quick", kinds["input"], kinds.get("mediator"), len(table.cells), size)
+    return Shape("standard", kinds["input"], kinds.get("mediator"), len(table.cells), size, len(table.cells))
 
 
 def estimate(stages: list[Stage], file: Path) -> dict[Stage, Estimate]:

@@ -1,6 +1,7 @@
 """The one training loop. It owns the batches, the optimiser, the precision and the checkpoints."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from tipmi_cli.errors import Failure, memory_advice
 from tipmi_cli.models.base import Feed, Network, apply
 from tipmi_cli.models.compute import Compute
-from tipmi_cli.progress import track
+from tipmi_cli.progress import following, track
 from tipmi_cli.store.fingerprints import fingerprint
 from tipmi_cli.training import distributed
 from tipmi_cli.training.checkpoints import Checkpoint
@@ -74,11 +75,16 @@ class Loop:
     network: Network
     objective: Objective
     feed: Feed
+    altered: Feed
+    """What the training steps get."""
     train: Tensor
     val: Tensor
     settings: TrainingSpec
     compute: Compute
     checkpoint: Checkpoint
+    steady: bool = False
+    """Keeps dropout off and batch norm's statistics fixed, as they were for a head that is fitted already."""
+    on_epoch: Callable[[dict[str, float]], None] = lambda record: None
     step: int = 0
     history: list[dict[str, float]] = field(default_factory=list)
     best: dict[str, Tensor] | None = None
@@ -97,14 +103,14 @@ class Loop:
     def run(self, label: str) -> None:
         batches: list[Tensor] = []
         with self.checkpoint.holding_signals():
-            for _ in track(range(self.step, self.steps), label, self.steps - self.step):
+            for _ in track(range(self.step, self.steps), label, self.steps - self.step, following() * self.steps):
                 epoch, index = divmod(self.step, self.per_epoch)
                 if index == 0 or not batches:
                     generator = torch.Generator().manual_seed(derived_seed(self.settings.seed, "epoch", epoch))
                     batches = cut(
                         self.objective.sample(self.train, generator), self.per_epoch, self.feed.lengths, generator
                     )
-                    self.network.train()
+                    self.network.train(not self.steady)
                     self.objective.train()
                 self._take_step(batches[index])
                 if index + 1 == self.per_epoch:
@@ -128,7 +134,7 @@ class Loop:
         self.objective.progress = self.step / self.steps
         self.optimiser.param_groups[0]["lr"] = learning_rate(self.settings, self.objective.progress)
         with self.compute.autocast():
-            outputs = self.objective.outputs(self.network, self.feed, distributed.own_share(rows))
+            outputs = self.objective.outputs(self.network, self.altered, distributed.own_share(rows))
         outputs = distributed.gather(outputs.float(), len(rows))
         loss = self.objective.loss(outputs, rows.to(self.compute.device, non_blocking=True))
         self.optimiser.zero_grad()
@@ -151,6 +157,7 @@ class Loop:
             if self.settings.keep == "best" and all(record["val_objective"] < h["val_objective"] for h in self.history):
                 self.best = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
         self.history.append(record)
+        self.on_epoch(record)
 
     def _outputs(self, rows: Tensor) -> Tensor:
         return self.objective.outputs(self.network, self.feed, rows)

@@ -14,10 +14,13 @@ def setting(help: str, default: Any = None, **more: Any) -> Any:
 
 
 class TrainingSpec(ArtifactSpec, ComputeSpec):
-    recipe: Literal["paper", "quick"] = setting("paper is appendix E. The dataset's source sets the default.")
+    recipe: Literal["standard", "quick", "paper"] = setting("What the rest default to. Your own data gets standard.")
     config: Path | None = setting("A YAML file of these options.", metavar="FILE.yaml", identity=False)
     model: NameOrPath = setting("A timm or Hugging Face name, a local folder, small-cnn or mlp.", min_length=1)
     pretrained: bool = setting("Start from the model's weights, or from random ones.", True)
+    tune: Literal["all", "head"] = setting("head keeps the model frozen, and caches its features.", implied="all")
+    augment: Literal["none", "light", "strong"] = setting("Random changes to images.", implied="none")
+    resolution: int | None = setting("The side at which the network sees images.", ge=16, le=2048, metavar="PX")
     epochs: int = setting("Passes over the training rows.", ge=1)
     lr: float = setting("Adam's learning rate, at its peak.", gt=0)
     batch_size: int = setting("Rows per step, over all GPUs together.", 32, ge=2)
@@ -27,6 +30,7 @@ class TrainingSpec(ArtifactSpec, ComputeSpec):
     max_length: int | None = setting("Tokens kept of each text.", ge=4, le=8192)
     seed: Seed = setting("Seeds the weights, the batches and the folds.", 0)
     name: str | None = option("The name to save it under.", identity=False)
+    tensorboard: Path | None = option("Write curves for TensorBoard here.", metavar="DIR", identity=False)
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:

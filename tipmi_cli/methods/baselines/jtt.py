@@ -8,7 +8,7 @@ from tipmi_cli.methods.losses import LabelLoss, fit_classifier, fit_l2, stop_ear
 from tipmi_cli.methods.method import ROWS, Method, Trained, TrainingData
 from tipmi_cli.methods.runs import Model
 from tipmi_cli.methods.specs import BaselineSpec
-from tipmi_cli.progress import say
+from tipmi_cli.progress import followed_by, say
 from tipmi_cli.training.loop import draw
 from tipmi_cli.training.trainer import Trainer
 
@@ -34,7 +34,9 @@ class Upsampled(LabelLoss):
 
 def train(data: TrainingData, trainer: Trainer, spec: BaselineSpec) -> Trained:
     brief = trainer.using(epochs=spec.first_epochs or max(1, trainer.settings.epochs // 8), keep="last")
-    wrong = fit_l2(data, brief, "first model").map(data.inputs, trainer.compute).argmax(1) != torch.tensor(data.labels)
+    with followed_by(trainer.settings.epochs / brief.settings.epochs):
+        first = fit_l2(data, brief, "first model")
+    wrong = first.map(data.inputs, trainer.compute).argmax(1) != torch.tensor(data.labels)
     errors = int(wrong[data.train].sum())
     upweight = spec.upweight or float(np.clip((len(data.train) - errors) / max(1, errors), 1, MOST_UPWEIGHT))
     say(f"The first model gets {errors:,} training rows wrong; they are drawn {upweight:.1f} times as often.")

@@ -39,7 +39,7 @@ def train(data: TrainingData, trainer: Trainer, spec: BaselineSpec) -> Trained:
 
 def _adjust(recipe: dict[str, Any]) -> dict[str, Any]:
     """Appendix E trains MCPM at 1e-5 on every dataset."""
-    return large_batches(recipe) | ({"lr": 1e-5} if recipe["recipe"] == "paper" else {})
+    return large_batches(recipe) | ({"lr": 1e-5} if (recipe["recipe"], recipe["tune"]) == ("paper", "all") else {})
 
 
 METHOD = Method(train, {"alpha": 10.0}, mediators="any", adjust=_adjust, embeds=lambda shape: True)

@@ -4,11 +4,13 @@ from tipmi_cli.methods.losses import LogitMatching, fit_classifier, l2_model
 from tipmi_cli.methods.method import ROWS, Method, Trained, TrainingData
 from tipmi_cli.methods.runs import Model
 from tipmi_cli.methods.specs import BaselineSpec
+from tipmi_cli.progress import followed_by
 from tipmi_cli.training.trainer import Trainer
 
 
 def train(data: TrainingData, trainer: Trainer, spec: BaselineSpec) -> Trained:
-    teacher = l2_model(data, trainer)
+    with followed_by(1):
+        teacher = l2_model(data, trainer)
     return Trained(Model(fit_classifier(data, trainer, LogitMatching(teacher.map(data.inputs, trainer.compute)))))
 
 

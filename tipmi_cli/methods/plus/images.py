@@ -10,16 +10,17 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate, max_pool2d
 from tipmi_cli.methods.losses import LabelLoss
 from tipmi_cli.methods.method import NO_ROWS, TrainingData
 from tipmi_cli.methods.plus.suspects import confirmed_suspects
-from tipmi_cli.methods.plus.within_class import Swap
 from tipmi_cli.modalities.values import Images, Store, blend
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.image import ImageBody
+from tipmi_cli.training.altered import Swap
 from tipmi_cli.training.trainer import Trainer
 
 SCOUT_SIZE = 48
 DETECTORS = 16
 SCOUT_EXAMPLES = 12_000
 SCOUT_SETTINGS = {"lr": 1e-2, "batch_size": 32, "weight_decay": 1e-3, "schedule": "one-cycle", "keep": "last"}
+SCOUT_SETTINGS |= {"augment": "none"}
 REACH = 2
 """Cells around a find that count as part of it: half of what a detector sees."""
 LARGEST_PATCH = 0.2

@@ -11,12 +11,13 @@ from tipmi_cli.methods.method import Method, Trained, TrainingData
 from tipmi_cli.methods.plus.images import are_scattered, context_swap, patch_swap, scout_images
 from tipmi_cli.methods.plus.suspects import confirmed_suspects, suspect_words, swap_words
 from tipmi_cli.methods.plus.tones import suspect_tones
-from tipmi_cli.methods.plus.within_class import Swap, WithinClass, calibrate
+from tipmi_cli.methods.plus.within_class import WithinClass, calibrate
 from tipmi_cli.methods.runs import Model
 from tipmi_cli.methods.specs import DistillSpec
 from tipmi_cli.modalities.values import Images, Numbers, Texts, Values, masked
 from tipmi_cli.models.tabular import Scaler
 from tipmi_cli.progress import say
+from tipmi_cli.training.altered import Swap
 from tipmi_cli.training.trainer import Trainer
 
 GAMMA_DIFFUSE = 0.1
@@ -61,9 +62,9 @@ def train(data: TrainingData, trainer: Trainer, spec: DistillSpec) -> Trained:
     say(f"Gamma {gamma:g}; swapping {' and '.join(swapped) or 'nothing'}.")
 
     values = suspects.values or data.inputs
-    objective = WithinClass(torch.tensor(data.soft_labels), data.labels, gamma, swaps, len(values) // len(data.inputs))
+    objective = WithinClass(torch.tensor(data.soft_labels), data.labels, gamma, len(values) // len(data.inputs))
     network = trainer.classifier(data.inputs, data.train, data.target.outputs)
-    trainer.fit(network, objective, values, data.train, data.val_with_soft_label)
+    trainer.fit(network, objective, values, data.train, data.val_with_soft_label, swaps=swaps)
     calibrate(network, network.map(data.inputs.subset(data.val), trainer.compute), data.labels[data.val])
     chosen = {"gamma": gamma, "swapped": swapped, "diffuse_suspect": suspects.diffuse}
     return Trained(Model(network), {"remedies": chosen})

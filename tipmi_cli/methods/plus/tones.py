@@ -10,9 +10,9 @@ from torch import Tensor
 
 from tipmi_cli.methods.method import TrainingData
 from tipmi_cli.methods.plus.suspects import confirmed_suspects
-from tipmi_cli.methods.plus.within_class import Swap
 from tipmi_cli.modalities.values import Images, blend
 from tipmi_cli.progress import track
+from tipmi_cli.training.altered import Swap
 
 TONES = ("brightness", "contrast", "warmth", "greenness")
 LEAST_CONTRAST = 4

@@ -1,17 +1,12 @@
 """Within-class distillation. Inside a class a shortcut says nothing about the teacher's logit, so it earns nothing."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
 from tipmi_cli.methods.losses import LogitMatching, centred
-from tipmi_cli.models.base import Classifier, Feed, Network
-
-Swap = Callable[[Tensor, Tensor], Tensor]
-"""From a batch and its rows on the CPU to a batch with the same mediators and other shortcuts."""
+from tipmi_cli.models.base import Classifier
 
 
 def class_means(values: Tensor, members: Tensor) -> Tensor:
@@ -28,21 +23,15 @@ def within_class_loss(residuals: Tensor, members: Tensor, gamma: float) -> Tenso
 class WithinClass(LogitMatching):
     members: Tensor
 
-    def __init__(self, logits: Tensor, labels: np.ndarray, gamma: float, swaps: list[Swap], versions: int = 1) -> None:
+    def __init__(self, logits: Tensor, labels: np.ndarray, gamma: float, versions: int = 1) -> None:
         """With several `versions` of each row, the values hold them one whole set after another."""
         members = one_hot(torch.tensor(labels), logits.shape[1]).float()
         super().__init__(logits.repeat(versions, 1), members=members.repeat(versions, 1))
-        self.gamma, self.swaps, self.versions, self.count = gamma, swaps, versions, len(labels)
+        self.gamma, self.versions, self.count = gamma, versions, len(labels)
 
     def sample(self, rows: Tensor, generator: torch.Generator) -> Tensor:
         rows = super().sample(rows, generator)
         return rows + self.count * torch.randint(self.versions, rows.shape, generator=generator)
-
-    def outputs(self, network: Network, feed: Feed, rows: Tensor) -> Tensor:
-        batch = feed.load(rows)
-        for swap in self.swaps if self.training else []:
-            batch = swap(batch, rows)
-        return network(batch)
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
         return within_class_loss(centred(outputs) - self.targets[rows], self.members[rows], self.gamma)

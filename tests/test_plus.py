@@ -13,6 +13,7 @@ from tipmi_cli.methods.plus.suspects import find_suspects, swap_words
 from tipmi_cli.methods.plus.tones import matched
 from tipmi_cli.methods.plus.within_class import calibrate
 from tipmi_cli.methods.runs import read_run
+from tipmi_cli.modalities.base import Column
 from tipmi_cli.modalities.values import Images
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.tabular import Mlp
@@ -153,3 +154,37 @@ def test_a_remedy_named_alone_brings_no_other(tipmi, work):
     prepare_toy(work / "numbers")
     tipmi("teach", "--epochs", 1, "--work", work / "numbers")
     assert "needs images with masks" in tipmi("distill", "--context-swap", "--work", work / "numbers", status=2).err
+
+
+def summary_of(tipmi, work):
+    tipmi("evaluate", "--resamples", 0)
+    return pd.read_csv(work / "evaluation/summary.csv", index_col="run")
+
+
+@pytest.mark.parametrize(("tie", "every_row"), [(0.9, False), (0.5, True)])
+def test_rows_without_masks_are_used_unless_their_context_tells_the_label(tipmi, work, tie, every_row):
+    prepare_toy(work, "image", "mask", ["white-box"], [tie], rows=800, lacking=720)
+    tipmi("teach", "--folds", 2, "--epochs", 10)
+    for command in (["distill", "--plus"], ["baseline", "l2"]):
+        tipmi(*command, "--epochs", 5)
+    plus, l2 = (summary_of(tipmi, work).loc[name] for name in ("tipmi-plus", "l2"))
+    assert (plus["train_rows"] == l2["train_rows"]) == every_row
+    assert plus["auroc_worst"] > l2["auroc_worst"] + (-0.03 if every_row else 0.1)
+
+
+def test_rows_without_mediators_teach_the_student_and_not_the_shortcut(tipmi, work):
+    def many_weak_signs(examples):
+        random, labels = np.random.default_rng(0), examples.table["label"].to_numpy()
+        signs = 0.3 * labels[:, None] + random.normal(size=(len(labels), 60))
+        marker = (np.array(examples.observed["site"]) == "east") + random.normal(0, 0.1, len(labels))
+        examples.mediator.values[:] = signs.mean(1, keepdims=True) + random.normal(0, 0.05, (len(labels), 3))
+        names = {"names": [str(column) for column in range(61)]}
+        return replace(examples, input=Column("numbers", np.column_stack([signs, marker]).astype(np.float32), names))
+
+    prepare_toy(work, rows=3000, lacking=2700, sites={"site": site(0.9)}, edit=many_weak_signs)
+    tipmi("teach", "--folds", 2)
+    for command in (["distill", "--plus"], ["baseline", "l2"]):
+        tipmi(*command)
+    summary = summary_of(tipmi, work)
+    assert summary["train_rows"].nunique() == 1 and remedies(work)["swapped"] == ["input columns 61"]
+    assert summary["auroc_worst"]["tipmi-plus"] > summary["auroc_worst"]["l2"] + 0.1

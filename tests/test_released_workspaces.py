@@ -24,7 +24,7 @@ def test_a_released_workspace_is_kept_whole_and_gives_the_same_scores(tipmi, tmp
         assert "is up to date" in said or "is kept, but an earlier version" in said
     assert written() == before
     artifacts = json.loads(tipmi("inspect", "--json").out)["artifacts"]
-    assert {it["name"] for it in artifacts if it["status"] != "ok"} <= {"mcpm", "scpm", "dfr"}
+    assert {it["name"] for it in artifacts if it["status"] != "ok"} <= {"mcpm", "scpm", "dfr", "tipmi-plus"}
 
     shutil.rmtree("workspace/scores")
     tipmi("evaluate", "--precision", "fp32", "--resamples", 0)

@@ -14,8 +14,8 @@ import tipmi_cli
 from tipmi_cli import progress
 from tipmi_cli.methods.specs import BASELINES
 from tipmi_cli.modalities.values import SCORING_PIXELS
-from tipmi_cli.models.text import SCORING_BATCH, TextBody
 from tipmi_cli.models.compute import Compute
+from tipmi_cli.models.text import SCORING_BATCH, TextBody
 from tipmi_cli.training.altered import altered
 from tipmi_cli.training.augmentation import Augmentation
 from tipmi_cli.training.loop import Loop

@@ -176,7 +176,7 @@ def _describe(dataset: Dataset) -> Iterator[str]:
     yield f"{len(sizes):,} groups, counting copies of an input as one; the largest is of size {sizes.iloc[0]:,}."
     train = rows[rows["split"] == "train"]
     if dataset.mediator and (lacking := int((~train["has_mediator"]).sum())):
-        yield f"{lacking:,} training rows have no mediator: only the baselines will use them."
+        yield f"{lacking:,} training rows have no mediator: only `distill --plus` and the baselines will use them."
     for column, shortcut in dataset.shortcuts.items():
         line = f"{column} is {shortcut.name} ({'injected' if shortcut.injected else 'observed'})"
         if len(shortcut.values) == 2 and dataset.target.positive and len(train):

@@ -1,7 +1,7 @@
 """What a method declares, all that it may see, and what it hands back."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any, Literal
 
@@ -43,9 +43,25 @@ class TrainingData:
     mediators: Values | None = None
     """Masks come bare: the object on black would give away the clean input."""
     soft_labels: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
-    """A student's logits to match, [N, classes], with NaN for the validation rows that have none."""
+    """A student's logits to match, [N, classes], with NaN for the rows that have none."""
     l2_model: Classifier | None = None
     """For a method that starts from one, if the workspace has it already."""
+
+    def training_on(self, train: np.ndarray) -> TrainingData:
+        """With these training rows, which may repeat, in place of its own."""
+        rows = np.concatenate([train, self.val])
+        return replace(
+            self,
+            inputs=self.inputs.subset(rows),
+            labels=self.labels[rows],
+            groups=self.groups[rows],
+            train=np.arange(len(train)),
+            val=np.arange(len(train), len(rows)),
+            known=self.known[rows],
+            has_mediator=self.has_mediator[rows],
+            mediators=None if self.mediators is None else self.mediators.subset(rows),
+            soft_labels=self.soft_labels[rows],
+        )
 
     @property
     def val_with_mediator(self) -> np.ndarray:

@@ -52,10 +52,12 @@ def train_run(name: str, spec: RunSpec, dataset: Dataset, soft: SoftLabels | Non
     method, workspace = find_method(name), Workspace(spec.work)
     if spec.sensitivity is not None and not dataset.target.positive:
         raise UserError("--sensitivity sets a threshold between two classes, and the dataset has more.")
-    usable = None if soft is None else soft.present
+    usable = None if soft is None or spec.given.get("plus") else soft.present
     if method.mediators == "any" or spec.given.get("rows") == "with-mediator":
         usable = dataset.with_mediator
     train, val = training_positions(dataset, usable), dataset.select("val")
+    if soft is not None:
+        training_positions(dataset, soft.present)
     shape = Shape.of(dataset, len(train), for_gpu(spec, [workspace.run(spec.name or name)], "run"))
     given, (spec, models) = spec, method.resolve(spec, shape)
     known = sorted({dataset.shortcut_column(shortcut) for shortcut in spec.given.get("known", ())})

@@ -47,6 +47,15 @@ class Trainer:
         """For a stage with other settings; it writes to the same history."""
         return replace(self, settings=self.settings.changed(**changes))
 
+    def for_head(self, rows: int) -> Trainer:
+        """For fitting only a head, where the whole model would be trained from one."""
+        return self.using(**head_values(rows), tune="head", augment="none") if self._starts_from_head else self
+
+    @property
+    def _starts_from_head(self) -> bool:
+        given = self.settings
+        return (given.recipe, given.tune) == ("standard", "all") and given.pretrained and given.model not in BUILT_IN
+
     def seeded[Built: Network](self, build: Callable[[], Built]) -> Built:
         torch.manual_seed(self.settings.seed)
         network = build()
@@ -54,10 +63,9 @@ class Trainer:
         return network
 
     def body(self, values: Values) -> Body:
-        """Under the standard recipe a pretrained model starts frozen, even if all of it is then trained."""
         given = self.settings
-        frozen = given.tune == "head" or (given.recipe == "standard" and given.pretrained)
-        if frozen and given.model not in BUILT_IN and not isinstance(values, Numbers):
+        frozen = self._starts_from_head or (given.tune == "head" and given.model not in BUILT_IN)
+        if frozen and not isinstance(values, Numbers):
             return frozen_body(given.model, values, given.max_length, given.resolution, self.compute)
         return new_body(given.model, values, given.pretrained, given.max_length, given.resolution)
 
@@ -79,8 +87,7 @@ class Trainer:
             raise UserError(f"--keep best needs validation rows to judge the {stage} by, and there are none.")
         trainer, rows = self, (torch.tensor(train), torch.tensor(val))
         if thawed := isinstance(network.body, Frozen) and self.settings.tune == "all":
-            first = self.using(**head_values(len(train)), tune="head", augment="none")
-            first.fit(network, objective, values, train, val, f"head of the {stage}", swaps)
+            self.for_head(len(train)).fit(network, objective, values, train, val, f"head of the {stage}", swaps)
             assert isinstance(network, Classifier)
             thaw(network)
             trainer = self.using(lr=self.settings.lr or fine_tuning_rate(network.body))

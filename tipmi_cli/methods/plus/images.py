@@ -114,7 +114,9 @@ FILL_GRID = 6
 def painted_out(images: Tensor, masks: Tensor) -> Tensor:
     """The images with their objects, and a rim around them, filled by a blur of the surroundings."""
     rim = 1 + images.shape[-1] // 64
-    hole = max_pool2d((masks > 0).float(), 2 * rim + 1, 1, rim)
+    # On a CPU, pooling is twenty times as fast with the rows taken as channels.
+    objects = (masks > 0).float().transpose(0, 1).contiguous(memory_format=torch.channels_last)
+    hole = max_pool2d(objects, 2 * rim + 1, 1, rim).transpose(0, 1).contiguous()
     outside = 1 - hole
     colour, weight = (adaptive_avg_pool2d(part, FILL_GRID) for part in (images * outside, outside))
     # A cell wholly inside the object takes the mean of all the surroundings.

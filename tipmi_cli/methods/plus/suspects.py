@@ -14,8 +14,11 @@ from tipmi_cli.methods.method import TrainingData
 
 LEAST_GAP = 0.3
 """A feature's class means must be this many within-class standard deviations apart to matter."""
-MOST_EXPLAINED = 0.2
-"""A suspect has at most this share of that gap explained by the teacher, with two standard errors to spare."""
+MOST_EXPLAINED, MOST_EXPLAINED_BY_FEW = 0.2, 0.5
+"""A suspect has at most this share of that gap explained by the teacher, with two standard errors to spare.
+
+It nears the second as fewer rows have a soft label, since those errors would then hide every shortcut.
+"""
 CONFIRMED = 0.4
 """The share of its gap that a suspect must show again on the validation rows."""
 
@@ -31,16 +34,26 @@ def class_gaps(features: Any, labels: np.ndarray, classes: int) -> tuple[np.ndar
 def find_suspects(features: Any, labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """Which columns of `features` [N, K], dense or sparse, look like a shortcut for each class: bool [C, K]."""
     count, classes = logits.shape
-    teacher = logits.astype(np.float64) - logits.mean(axis=1, keepdims=True)
-    residuals = teacher - np.stack([teacher[labels == label].mean(0) for label in range(classes)])[labels]
-    gaps, spread = class_gaps(features, labels, classes)
-    teacher_gaps, teacher_spread = class_gaps(teacher, labels, classes)
-    correlations = (features.T @ residuals).T / (count * np.outer(teacher_spread, spread))
+    gaps = class_gaps(features, labels, classes)[0]
+    # Only the rows that have a soft label can tell how a feature follows the teacher.
+    taught = np.flatnonzero(~np.isnan(logits[:, 0]))
+    correlations, teacher_gaps = _following(features[taught], labels[taught], logits[taught])
     # If a feature follows the label only through the teacher, its gap is this correlation times the teacher's gap.
-    explained = (correlations * np.sign(gaps) + 2 / np.sqrt(count)) * abs(teacher_gaps.diagonal())[:, None]
+    explained = (correlations * np.sign(gaps) + 2 / np.sqrt(len(taught))) * abs(teacher_gaps)[:, None]
     sizes = np.bincount(labels)[:, None]
     by_chance = 4 * np.sqrt(1 / sizes + 1 / (count - sizes))
-    return (abs(gaps) > np.maximum(LEAST_GAP, by_chance)) & (explained < MOST_EXPLAINED * abs(gaps))
+    most = np.interp(len(taught) / count, [0, 1], [MOST_EXPLAINED_BY_FEW, MOST_EXPLAINED])
+    return (abs(gaps) > np.maximum(LEAST_GAP, by_chance)) & (explained < most * abs(gaps))
+
+
+def _following(features: Any, labels: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each logit's correlation with each feature within a class [C, K], and its own class's gap [C]."""
+    count, classes = logits.shape
+    teacher = logits.astype(np.float64) - logits.mean(axis=1, keepdims=True)
+    residuals = teacher - np.stack([teacher[labels == label].mean(0) for label in range(classes)])[labels]
+    spread = class_gaps(features, labels, classes)[1]
+    teacher_gaps, teacher_spread = class_gaps(teacher, labels, classes)
+    return (features.T @ residuals).T / (count * np.outer(teacher_spread, spread)), teacher_gaps.diagonal()
 
 
 def confirmed_suspects(features: Any, data: TrainingData) -> np.ndarray:

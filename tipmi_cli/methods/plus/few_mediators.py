@@ -1,0 +1,65 @@
+"""Learning from the rows that have no mediator, without letting a shortcut back in through them."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from tipmi_cli.methods.losses import centred, fit_l2
+from tipmi_cli.methods.method import TrainingData
+from tipmi_cli.methods.plus.images import context_swap
+from tipmi_cli.modalities.values import Images
+from tipmi_cli.progress import followed_by, say
+from tipmi_cli.training.trainer import Trainer
+
+LEAST_MARGIN = 3.0
+"""Of a class's logit over the next. A teacher of few rows is unsure, but the labels are as good as ever."""
+MOST_RELIANCE = 0.25
+PROBE_BATCH, PROBE_BATCHES = 32, 6
+
+
+def completed_logits(data: TrainingData) -> np.ndarray:
+    """A row without a soft label gets its class's mean. The others keep their distance from that mean."""
+    logits, labels = data.soft_labels - data.soft_labels.mean(1, keepdims=True), data.labels
+    if not np.isnan(logits[data.train]).any():
+        return data.soft_labels
+    own = np.eye(data.target.outputs, dtype=np.float32)
+    means = np.stack([np.nanmean(logits[data.train[labels[data.train] == label]], 0) for label in range(len(own))])
+    margins = means.diagonal() - np.where(own, -np.inf, means).max(1)
+    raised = means + own * (LEAST_MARGIN - margins).clip(0).mean() / 2
+    return raised[labels] + np.nan_to_num(logits - means[labels])
+
+
+def rows_for_masks(data: TrainingData, trainer: Trainer) -> np.ndarray | None:
+    """The training rows to learn from with a context swap, or None to learn from them all without one.
+
+    A row without a mask keeps its context, so it is safe only if the context does not tell the label.
+    """
+    masked = data.train[data.has_mediator[data.train]]
+    others = np.setdiff1d(data.train, masked)
+    if len(masked) >= len(others):
+        return masked
+    reliance = context_reliance(data, trainer, masked, others)
+    used = f"only the {len(masked):,} rows with masks are" if reliance > MOST_RELIANCE else "every row is"
+    say(f"To a model of the rows without masks, context counts {reliance:.0%} as much as the object, so {used} used.")
+    # Repeated, so that each meets as many contexts as the steps allow.
+    return np.resize(masked, len(data.train)) if reliance > MOST_RELIANCE else None
+
+
+def context_reliance(data: TrainingData, trainer: Trainer, masked: np.ndarray, others: np.ndarray) -> float:
+    """Objects go on other rows' contexts. How far does the context's class move a model's logit, to the object's 1?"""
+    assert isinstance(data.inputs, Images) and isinstance(data.mediators, Images)
+    with followed_by(1):
+        probe = fit_l2(replace(data, train=others), trainer.for_head(len(others)), "model of the rows without masks")
+    random, swap = np.random.default_rng(trainer.settings.seed), context_swap(data.mediators)
+    logits, objects = [], []
+    for _ in range(PROBE_BATCHES):
+        objects.append(rows := random.permutation(masked)[:PROBE_BATCH])
+        swapped = swap(data.inputs.load(torch.tensor(rows), torch.device("cpu")), torch.tensor(rows))
+        logits.append(centred(probe.map(Images.of(swapped.permute(0, 2, 3, 1).numpy()), trainer.compute)).numpy())
+    classes = np.eye(data.target.outputs)[data.labels[np.stack(objects)]]
+    own, context, scores = (
+        (part - part.mean((0, 1))).ravel() for part in (classes, np.roll(classes, 1, axis=1), np.stack(logits))
+    )
+    of_object, of_context = np.linalg.lstsq(np.column_stack([own, context]), scores)[0]
+    return max(of_context, 0) / max(of_object, abs(of_context) / 10, 1e-9)

@@ -72,7 +72,8 @@ def compare_training(work: str, table: Path, peer: list[object], prepare: list[o
     theirs = timed(peer[0], HERE / "speed_peers.py", peer[1], table, peer[2])
     for precision in PRECISIONS:
         settings = ["--recipe", "paper", "--epochs", 1, "--precision", precision, "--work", table.with_suffix("")]
-        ours = timed(sys.executable, "-c", TIMED_TIPMI, "baseline", *train, *settings, "--name", precision)
+        name = f"{train[0]}-{precision}"
+        ours = timed(sys.executable, "-c", TIMED_TIPMI, "baseline", *train, *settings, "--name", name)
         report(f"{work}, {precision}", float(theirs[1]), float(ours[1]), f"whole process {theirs[0] / ours[0]:.2f}x")
 
 

@@ -35,6 +35,7 @@ def standard(image_models, text_models):
     def options(kind="image", model="vit"):
         return {
             "recipe": "standard",
+            "tune": "head",
             "precision": "fp32",
             "model": text_models["bert"] if kind == "text" else image_models[model],
         }
@@ -140,9 +141,9 @@ def test_jobs_that_run_together_take_each_others_parts(work, standard, seen, mon
 def test_fine_tuning_starts_from_the_fitted_head(work, standard, kind, model):
     dataset, options = prepare_toy(work, kind), standard(kind, model)
     head = scores(tipmi_cli.baseline("l2", **options), dataset)
-    still = tipmi_cli.baseline("l2", **options, tune="all", lr=1e-12, epochs=1, name="still")
+    still = tipmi_cli.baseline("l2", **options | {"tune": "all"}, lr=1e-12, epochs=1, name="still")
     assert scores(still, dataset) == pytest.approx(head, abs=1e-3)
-    tuned = tipmi_cli.baseline("l2", **options, tune="all", augment="none", name="tuned")
+    tuned = tipmi_cli.baseline("l2", **options | {"tune": "all"}, augment="none", name="tuned")
     losses = tuned.history.groupby("stage", sort=False)["train_loss"].last()
     assert list(losses.index) == ["head of the model", "model"] and losses.iloc[1] < losses.iloc[0]
     assert not (tuned.path / "backbone").exists()
@@ -204,7 +205,13 @@ def test_a_run_made_on_one_machine_is_current_on_another(tipmi, work, standard, 
     monkeypatch.setattr(recipes, "FEWEST_TO_TUNE", 1)
     monkeypatch.setattr(recipes, "gpu_problem", lambda: None)
     assert "up to date" in tipmi(*command).err
-    assert "The whole model is trained" in tipmi(*command, "--name", "new", "--epochs", 1).err
+    assert "rows and a GPU" in tipmi(*command, "--name", "new").err
+
+
+def test_a_rate_for_a_whole_network_is_never_given_to_a_head(tipmi, work, standard):
+    prepare_toy(work, "image")
+    run = tipmi_cli.baseline("l2", recipe="standard", model=standard()["model"], lr=1e-5)
+    assert run.run.manifest.settings.get("tune", "all") == "all" and run.history["stage"].nunique() == 2
 
 
 @pytest.mark.parametrize(

@@ -242,3 +242,13 @@ def test_a_file_added_to_a_sources_folder_is_noticed(tipmi, tmp_path, in_process
     assert "--force" in tipmi("study", "s.yaml", status=1).err
     tipmi("study", "s.yaml", "--force")
     assert "stages are up to date" in tipmi("study", "s.yaml").err
+
+
+def test_seeds_with_different_default_recipes_are_named(tipmi, in_process):
+    write_sites()
+    source = Path("sites.yaml").read_text().partition("methods")[0]
+    Path("sites.yaml").write_text(source + "methods: {l2: {epochs: 1}}\nseeds: 2")
+    assert "the seeds differ" not in tipmi("study", "sites.yaml").err
+    file = Path("tipmi-work/workspaces/custom/default/seed-0/dataset/manifest.json")
+    file.write_text(file.read_text().replace('"recipe": "standard"', '"recipe": "quick"'))
+    assert "the seeds differ (recipe quick" in tipmi("study", "sites.yaml", "--force").err

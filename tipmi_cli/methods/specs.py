@@ -87,7 +87,7 @@ class MbmSpec(RunSpec):
 
     folds: int | None = option("Train the target on out-of-fold predictions.", ge=2, metavar="K")
     mediator_model: NameOrPath | None = option("By default --model, or T5-small to write text.")
-    mediator_epochs: int | None = option("By default --epochs.", ge=1)
+    mediator_epochs: int | None = option("By default --epochs, unless those are a head's.", ge=1)
     mediator_lr: float | None = option("By default --lr, or 1e-3 to write text quickly.", gt=0)
 
     @property

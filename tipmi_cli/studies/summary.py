@@ -40,7 +40,7 @@ def summarise(
     study: Study, trials: list[Trial], folder: Path, notes: list[str], samples: bool | None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Write the results of these evaluated trials, and return the summary in full and in short."""
-    for warning in (warnings := _warnings(trials)):
+    for warning in (warnings := [*_mixed_settings(trials), *_warnings(trials)]):
         say(f"Warning: {warning}")
     notes = [*notes, *warnings]
     selection = pd.DataFrame([record for trial in trials for record in _selection(trial)])
@@ -87,6 +87,21 @@ def summarise(
         write_csv(table, folder / f"{name}.csv")
     write_tables(summary, short, folder / "summary")
     return summary, short
+
+
+def _mixed_settings(trials: list[Trial]) -> list[str]:
+    """A default can differ between seeds that were prepared by other releases or trained on other machines."""
+    ways: dict[str, set[str]] = {}
+    for trial in trials:
+        for method, grid in trial.runs.items():
+            if run := selected(grid):
+                own = {"tune": "all", "resolution": None} | read_manifest(run.output, "run").settings
+                way = ", ".join(
+                    f"{it} {own[it]}" for it in ("recipe", "tune", "resolution") if it not in run.spec.given
+                )
+                ways.setdefault(f"{trial.source}, {trial.setting}, {method}", set()).add(way)
+    remedy = "Give these under `train:`, and rerun with --force."
+    return [f"{key}: the seeds differ ({'; '.join(sorted(it))}). {remedy}" for key, it in ways.items() if len(it) > 1]
 
 
 def _warnings(trials: list[Trial]) -> list[str]:

@@ -19,7 +19,9 @@ type Swap = Callable[[Tensor, Tensor], Tensor]
 """From a batch and its rows on the CPU to a batch with the same mediators and other shortcuts."""
 
 VERSIONS = 2
-BATCH, BATCHES_AT_ONCE = 32, 8
+BATCH = 32
+PARTS, PART_BYTES = 10, 1 << 28
+"""Each part looks through the cache, so they are as few as the memory and a sign of progress allow."""
 
 
 def altered(feed: Feed, swaps: Sequence[Swap], strength: str) -> Feed:
@@ -34,16 +36,16 @@ def altered(feed: Feed, swaps: Sequence[Swap], strength: str) -> Feed:
     return replace(feed, load=load, follow=augmentation.follow if augmentation else feed.follow)
 
 
-def altered_in_advance(body: Frozen, pixels: Feed, train: Tensor, seed: int, compute: Compute) -> Feed:
+def altered_in_advance(body: Frozen, pixels: Feed, size: int, train: Tensor, seed: int, compute: Compute) -> Feed:
     """A frozen body cannot look at every batch. It sees a few versions of each row, and a batch draws among them."""
     features = np.zeros((VERSIONS, pixels.count, body.width), np.float32)
-    parts = []
+    parts, step = [], max(1, min(len(train) // PARTS, PART_BYTES // (3 * size**2)) // BATCH)
     for version in range(VERSIONS):
         order = torch.randperm(
             len(train), generator=torch.Generator().manual_seed(derived_seed(seed, version, "order"))
         )
         batches = train[order].tensor_split(-(-len(train) // BATCH))
-        parts += [(version, batches[at : at + BATCHES_AT_ONCE]) for at in range(0, len(batches), BATCHES_AT_ONCE)]
+        parts += [(version, batches[at : at + step]) for at in range(0, len(batches), step)]
     for number, (version, part) in track(enumerate(parts), "Computing the features of altered images", len(parts)):
         torch.manual_seed(derived_seed(seed, number, "part"))
         images = torch.cat([pixels.load(rows) for rows in part]).permute(0, 2, 3, 1).cpu().numpy()

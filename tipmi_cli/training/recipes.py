@@ -148,8 +148,15 @@ def _why_frozen(shape: Shape, role: Role) -> str | None:
 
 
 def recipe_for(spec: TrainingSpec, shape: Shape, role: Role = "input") -> dict[str, Any]:
-    given = {name: spec.given.get(name) for name in ("model", "pretrained", "tune")}
-    return recipe_values(spec.recipe or shape.recipe, shape, role, **given)
+    tune = spec.tune or ("all" if _is_scheduled(spec) else None)
+    return recipe_values(
+        spec.recipe or shape.recipe, shape, role, model=spec.model, pretrained=spec.pretrained, tune=tune
+    )
+
+
+def _is_scheduled(spec: TrainingSpec) -> bool:
+    """A rate or a length that was meant for a whole network would leave a head all but untrained."""
+    return bool(spec.lr or spec.epochs)
 
 
 def reasons(given: TrainingSpec, chosen: TrainingSpec, shape: Shape, role: Role = "input") -> list[str]:
@@ -157,7 +164,9 @@ def reasons(given: TrainingSpec, chosen: TrainingSpec, shape: Shape, role: Role 
     if chosen.recipe != "standard" or chosen.model in BUILT_IN or not chosen.pretrained:
         return []
     said, machine = [], "a GPU" if shape.gpu else "a CPU"
-    if "tune" not in given.given:
+    if not given.tune and _is_scheduled(given):
+        said.append("The whole model is trained, since --lr or --epochs is given (--tune head overrules).")
+    elif not given.tune:
         why = _why_frozen(shape, role)
         said.append(
             f"The pretrained model stays frozen, since {why} (--tune all overrules)."

@@ -111,7 +111,7 @@ class Trainer:
         strength = self.settings.augment if isinstance(values, Images) else "none"
         if isinstance(body, Frozen) and isinstance(values, Images) and (swaps or strength != "none"):
             pixels = altered(replace(feed, load=lambda rows: values.load(rows, self.compute.device)), swaps, strength)
-            return altered_in_advance(body, pixels, train, self.settings.seed, self.compute)
+            return altered_in_advance(body, pixels, values.size, train, self.settings.seed, self.compute)
         return altered(feed, swaps, strength)
 
     @contextmanager

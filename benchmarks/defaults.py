@@ -35,6 +35,8 @@ SHORTCUTS = {
 COLUMNS = {"input": "input", "label": "label", "group": "group", "split": "split"}
 METHODS = {"tipmi": "distill", "tipmi-nc": "distill", "tipmi-plus": "distill --plus", "mbm": "mbm"}
 METHODS |= {"mbm-cf": "mbm --folds 5"} | {name: f"baseline {name}" for name in BASELINES}
+STUDIED = "ultrasound"
+"""With masks or summaries, `mbm` trains whole networks, and a study would take hours."""
 FOLDERS = count()
 
 
@@ -154,14 +156,14 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--datasets", nargs="+", choices=MEDIATORS, default=list(MEDIATORS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--study-seeds", type=int, default=3, help="the study runs once, on the first dataset")
+    parser.add_argument("--study-seeds", type=int, default=3, help=f"the study runs once, on the {STUDIED}s")
     parser.add_argument("--rows", type=int, help="take about this many images, and twice as many reviews")
     parser.add_argument("--tuning", action="store_true", help="score development rows, never the quarter set aside")
     parser.add_argument("--cache", type=Path, help="keep features here, which makes the times meaningless")
     options, records = parser.parse_args(), []
     for part in options.parts:
         cases = [(name, seed) for seed in options.seeds for name in options.datasets]
-        for name, seed in cases[:1] if part == "study" else cases:
+        for name, seed in [(STUDIED, 0)] if part == "study" else cases:
             with tempfile.TemporaryDirectory() as scratch:
                 found = parts[part](Case(name, seed, options, Path(scratch)))
             print(part, name, seed, {key: round(float(value), 3) for key, value in found.items()}, flush=True)

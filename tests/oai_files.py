@@ -24,7 +24,7 @@ def dicom(pixels, photometric="MONOCHROME2", syntax=uid.ExplicitVRLittleEndian, 
     dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     dataset.SOPClassUID, dataset.SOPInstanceUID = uid.ComputedRadiographyImageStorage, "1.2.3"
     dataset.set_pixel_data(pixels, photometric, 8 * pixels.itemsize, generate_instance_uid=False)
-    dataset.update({"PatientName": PATIENT, "Column": "CR"} | tags)
+    dataset.update({"PatientName": PATIENT, "Modality": "CR"} | tags)
     if syntax.is_compressed:
         dataset.compress(syntax, generate_instance_uid=False)
     file = io.BytesIO()

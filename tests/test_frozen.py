@@ -103,7 +103,7 @@ def test_the_head_is_the_logistic_regression_that_it_stands_for(work, standard):
     network = read_run(run.path, cached=True).model.classifier
     features = network.map(dataset.inputs(np.arange(400)), EXACT, network.body).numpy()
     assert features[train].var(0).sum() == pytest.approx(1, abs=0.02)
-    exact = LogisticRegression(C=2 * recipes.HEAD_PRIOR).fit(features[train], dataset.rows["label"][train])
+    exact = LogisticRegression(alpha=0.5 / recipes.HEAD_PRIOR).fit(features[train], dataset.rows["label"][train])
     assert scores(run, dataset) == pytest.approx(exact.decision_function(features), abs=0.15)
 
 

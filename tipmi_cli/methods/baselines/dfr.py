@@ -32,7 +32,7 @@ def refit(features: np.ndarray, labels: np.ndarray, cells: np.ndarray, strength:
         rows = np.concatenate([random.choice(own, min(map(len, members)), replace=False) for own in members])
         for label in target_of([""] * classes).scored:
             with warnings.catch_warnings(action="ignore"):
-                fitted = LogisticRegression(C=strength, l1_ratio=1, solver="liblinear", random_state=seed)
+                fitted = LogisticRegression(alpha=1 / strength, l1_ratio=1, solver="liblinear", random_state=seed)
                 fitted.fit(features[rows], labels[rows] == label)
             layer[label] += np.append(fitted.coef_, fitted.intercept_) / SUBSETS
     return layer

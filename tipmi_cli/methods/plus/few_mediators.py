@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import torch
 
 from tipmi_cli.methods.losses import centred, fit_l2
@@ -24,7 +25,7 @@ def completed_logits(data: TrainingData) -> np.ndarray:
     if not np.isnan(logits[data.train]).any():
         return data.soft_labels
     own = np.eye(data.target.outputs, dtype=np.float32)
-    means = np.stack([np.nanmean(logits[data.train[labels[data.train] == label]], 0) for label in range(len(own))])
+    means: np.ndarray = pd.DataFrame(logits[data.train]).groupby(labels[data.train]).mean().to_numpy()
     margins = means.diagonal() - np.where(own, -np.inf, means).max(1)
     raised = means + own * (LEAST_MARGIN - margins).clip(0).mean() / 2
     return raised[labels] + np.nan_to_num(logits - means[labels])
@@ -57,9 +58,8 @@ def context_reliance(data: TrainingData, trainer: Trainer, masked: np.ndarray, o
         objects.append(rows := random.permutation(masked)[:PROBE_BATCH])
         swapped = swap(data.inputs.load(torch.tensor(rows), torch.device("cpu")), torch.tensor(rows))
         logits.append(centred(probe.map(Images.of(swapped.permute(0, 2, 3, 1).numpy()), trainer.compute)).numpy())
-    classes = np.eye(data.target.outputs)[data.labels[np.stack(objects)]]
-    own, context, scores = (
-        (part - part.mean((0, 1))).ravel() for part in (classes, np.roll(classes, 1, axis=1), np.stack(logits))
-    )
+    classes: np.ndarray = np.eye(data.target.outputs)[data.labels[np.stack(objects)]]
+    parts: list[np.ndarray] = [classes, np.roll(classes, 1, axis=1), np.stack(logits)]
+    own, context, scores = ((part - part.mean((0, 1))).ravel() for part in parts)
     of_object, of_context = np.linalg.lstsq(np.column_stack([own, context]), scores)[0]
     return max(of_context, 0) / max(of_object, abs(of_context) / 10, 1e-9)

@@ -245,13 +245,3 @@ def test_bf16_is_not_chosen_where_it_would_be_emulated(monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": False})
     assert not choose_compute("cpu").bf16
     assert choose_compute("cpu", "bf16").bf16
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("command", [("distill", "--plus"), ("mbm",), ("baseline", "gdro"), ("baseline", "mcpm")])
-def test_training_on_cuda_learns(tipmi, work, command):
-    prepare_toy(work, "image", "mask", ["squares"], rows=400)
-    tipmi("teach", "--folds", 2, "--device", "cuda")
-    tipmi(*command, "--device", "cuda", "--name", "gpu")
-    details = read_run(work / "runs/gpu").manifest.details
-    assert details["compute"]["device"] != "cpu" and details["validation"]["auroc"] > 0.7

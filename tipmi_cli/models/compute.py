@@ -44,6 +44,7 @@ def choose_compute(device: str = "auto", precision: str = "auto", models: Collec
     if chosen.type == "cuda":
         torch.cuda.set_device(chosen)
         torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = precision != "fp32"
         torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:

@@ -112,6 +112,12 @@ def test_teach_says_when_the_mediator_is_useless_or_a_giveaway(tipmi, work):
         assert message in said if message else "Warning" not in said, said
 
 
+def test_a_handful_of_mediators_is_not_called_useless(tipmi, work):
+    prepare_toy(work, rows=400, lacking=380)
+    said = tipmi("teach", "--folds", 2).err
+    assert "too few to tell this teacher from chance" in said and "no signal" not in said
+
+
 def test_teach_tests_the_assumption_on_observed_shortcuts(tipmi, work):
     def shift(examples):
         examples.mediator.values[np.array(examples.observed["site"]) == "east"] += 1

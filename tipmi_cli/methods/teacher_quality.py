@@ -11,6 +11,8 @@ from tipmi_cli.targets.auroc import chance_deviation, macro_auroc
 from tipmi_cli.targets.classes import Classes
 
 LEAST_USEFUL_AUROC = 0.55
+FAIR_AUROC = 0.75
+"""Rows on which chance could reach this cannot show that a mediator is useless."""
 CHANCE_DEVIATIONS = 3.5
 """Wider than usual: folds train on each other's rows, so a cross-fitted AUROC strays further than a plain one."""
 GIVEAWAY_AUROC, GIVEAWAY_SPREAD = 0.99, 0.08
@@ -44,7 +46,10 @@ def describe_quality(logits: np.ndarray, cross_fitted: bool, dataset: Dataset) -
     kind = "Out-of-fold" if cross_fitted else "In-sample (no cross-fitting)"
     yield f"{kind} AUROC of the teacher: {auroc:.3f} on {len(rows):,} training rows."
     within = logits - pd.DataFrame(logits).groupby(labels).transform("mean").to_numpy()
-    if auroc < max(LEAST_USEFUL_AUROC, 0.5 + CHANCE_DEVIATIONS * chance_deviation(labels)):
+    by_chance = 0.5 + CHANCE_DEVIATIONS * chance_deviation(labels)
+    if by_chance > max(auroc, FAIR_AUROC):
+        yield f"Warning: {len(rows):,} rows are too few to tell this teacher from chance. Give more rows a mediator."
+    elif auroc < max(LEAST_USEFUL_AUROC, by_chance):
         yield (
             "Warning: The mediator carries no signal about the label that this teacher can find, so a student would "
             "learn nothing. Check the mediator, or give the teacher more --epochs or another --model."

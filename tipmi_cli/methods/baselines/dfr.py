@@ -1,6 +1,7 @@
 """Deep feature reweighting (Kirichenko et al. 2023): refit an L2 model's last layer on balanced validation rows."""
 
 import warnings
+from math import ceil
 
 import numpy as np
 import pandas as pd
@@ -19,22 +20,28 @@ STRENGTHS = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
 """The authors' grid of inverse L1 penalties."""
 SUBSETS = 20
 FOLDS = 5
+TRIAL_ROWS = 4000
+"""A layer that is only judged needs no more rows than this in all its subsets: large ones hardly differ."""
 
 
-def refit(features: np.ndarray, labels: np.ndarray, cells: np.ndarray, strength: float, seed: int) -> np.ndarray:
+def refit(
+    features: np.ndarray, labels: np.ndarray, cells: np.ndarray, strength: float, seed: int, trial: bool = False
+) -> np.ndarray:
     """The mean of L1 logistic regressions on group-balanced subsets: [classes, features + 1], the bias last."""
     from sklearn.linear_model import LogisticRegression
 
     random, classes = np.random.default_rng(seed), labels.max() + 1
     members = [np.flatnonzero(cells == cell) for cell in np.unique(cells)]
     layer = np.zeros((classes, features.shape[1] + 1))
-    for _ in range(SUBSETS):
-        rows = np.concatenate([random.choice(own, min(map(len, members)), replace=False) for own in members])
+    each = min(map(len, members))
+    subsets = min(SUBSETS, ceil(TRIAL_ROWS / (each * len(members)))) if trial else SUBSETS
+    for _ in range(subsets):
+        rows = np.concatenate([random.choice(own, each, replace=False) for own in members])
         for label in target_of([""] * classes).scored:
             with warnings.catch_warnings(action="ignore"):
                 fitted = LogisticRegression(alpha=1 / strength, l1_ratio=1, solver="liblinear", random_state=seed)
                 fitted.fit(features[rows], labels[rows] == label)
-            layer[label] += np.append(fitted.coef_, fitted.intercept_) / SUBSETS
+            layer[label] += np.append(fitted.coef_, fitted.intercept_) / subsets
     return layer
 
 
@@ -47,7 +54,7 @@ def choose_strength(
         return STRENGTHS[0]
 
     def worst_accuracy(strength: float) -> float:
-        layer = refit(features[fit], labels[fit], cells[fit], strength, seed)
+        layer = refit(features[fit], labels[fit], cells[fit], strength, seed, trial=True)
         right = _logits(features[~fit], layer).argmax(axis=1) == labels[~fit]
         return pd.Series(right).groupby(cells[~fit]).mean().min()
 
@@ -62,7 +69,8 @@ def out_of_fold(
     logits = np.zeros((len(labels), labels.max() + 1))
     for fit in (folds != fold for fold in np.unique(folds)):
         if set(labels[fit]) == set(labels):
-            logits[~fit] = _logits(features[~fit], refit(features[fit], labels[fit], cells[fit], strength, seed))
+            layer = refit(features[fit], labels[fit], cells[fit], strength, seed, trial=True)
+            logits[~fit] = _logits(features[~fit], layer)
     return logits
 
 

@@ -69,7 +69,7 @@ def set_up(root, options):
     (root / "table.csv").write_text("image,label\n" + rows)
     table = ("--table", root / "table.csv", "--input", "image", "--label", "label")
     timed(*TIPMI, "prepare", "custom", *table, "--size", options.size, "--work", root)
-    timed(*TIPMI, "baseline", "l2", "--model", options.model, "--epochs", 1, "--work", root)
+    timed(*TIPMI, "baseline", "l2", "--recipe", "quick", "--model", options.model, "--epochs", 1, "--work", root)
     return root / "runs/l2"
 
 

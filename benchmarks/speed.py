@@ -107,7 +107,7 @@ def shifts(options: argparse.Namespace, scratch: Path) -> None:
     for names in ("squares", "squares,white-box"):
         work = scratch / names
         tipmi("prepare", "custom", *source, "--shortcuts", names, "--work", work)
-        tipmi("baseline", "l2", "--epochs", 1, "--model", "timm/resnet18.a1_in1k", "--work", work)
+        tipmi("baseline", "l2", "--recipe", "quick", "--epochs", 1, "--work", work)
         dataset, run, exact = Dataset(work / "dataset"), read_run(work / "runs/l2"), choose_compute("auto", "fp32")
         test, random = dataset.select("test"), np.random.default_rng(0)
         labels = dataset.rows["label"].to_numpy()[test]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, interpolate, max_pool2d
@@ -72,7 +73,7 @@ def scout_images(images: Images, data: TrainingData, trainer: Trainer) -> Findin
         return Findings()
     # A detector has fired where it passes the midpoint between its weakest and its strongest class.
     labels, training = data.labels[data.train], images.subset(data.train)
-    medians = np.stack([np.median(peaks[data.train[labels == label]], axis=0) for label in range(data.target.outputs)])
+    medians: np.ndarray = pd.DataFrame(peaks[data.train]).groupby(labels).median().to_numpy()
     levels = torch.tensor((medians.min(0) + medians.max(0)) / 2, device=trainer.compute.device)[:, None, None]
 
     def covered(batch: Tensor) -> Tensor:

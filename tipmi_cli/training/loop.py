@@ -15,7 +15,6 @@ from tipmi_cli.progress import following, track
 from tipmi_cli.store.fingerprints import fingerprint
 from tipmi_cli.training import distributed
 from tipmi_cli.training.checkpoints import Checkpoint
-from tipmi_cli.training.replay import replaying
 from tipmi_cli.training.spec import TrainingSpec
 
 
@@ -103,7 +102,7 @@ class Loop:
 
     def run(self, label: str) -> None:
         batches: list[Tensor] = []
-        with self.checkpoint.holding_signals(), replaying(self.network.body):
+        with self.checkpoint.holding_signals():
             for _ in track(range(self.step, self.steps), label, self.steps - self.step, following() * self.steps):
                 epoch, index = divmod(self.step, self.per_epoch)
                 if index == 0 or not batches:

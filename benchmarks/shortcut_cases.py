@@ -98,7 +98,8 @@ def topic(name: str) -> Case:
 
 def heart_hospitals(draw: Draw) -> dict[str, object]:
     """The mediator is what every hospital recorded."""
-    table = pd.read_csv(draw.data / "heart/heart.csv").rename(columns={"disease": "label", "id": "group"})
+    table = pd.read_csv(draw.data / "heart/heart.csv").rename(columns={"disease": "label"})
+    table["group"] = table.groupby(HEART_INPUT.split(","), dropna=False).ngroup()
     cells = table.groupby(["label", "hospital_risk"]).ngroup().to_numpy()
     test = sample_groups(table["group"].to_numpy(), cells, 0.4, np.random.default_rng(draw.seed))
     table["split"] = np.where(test, "test", "train")

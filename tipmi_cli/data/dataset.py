@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from tipmi_cli.data.columns import typed
 from tipmi_cli.data.examples import OBSERVED_PREFIX, SPARE_PREFIX
 from tipmi_cli.data.painting import PAINTERS
 from tipmi_cli.data.shortcuts import Shortcut, by_column
@@ -78,6 +79,14 @@ class Dataset:
             if plain(own) == plain(name):
                 return self.examples[stored].rename(own)
         raise UserError(f"The dataset has no spare column {name!r}. It has: {some(self.columns, 30) or 'none'}.")
+
+    def described(self, name: str) -> pd.Series:
+        """A shortcut or a spare column, as categories or a quantity."""
+        for column, shortcut in self.shortcuts.items():
+            if plain(name) in (column, plain(shortcut.name)):
+                values = pd.Series(np.take(shortcut.values, self.rows[column]), name=shortcut.name)
+                return values.astype("category") if shortcut.injected else typed(values)
+        return typed(self.column(name))
 
     def shortcut_column(self, name: str) -> str:
         """The column of `rows` for a shortcut, which may be named by that column too."""

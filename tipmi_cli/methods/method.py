@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -46,6 +47,8 @@ class TrainingData:
     """A student's logits to match, [N, classes], with NaN for the rows that have none."""
     l2_model: Classifier | None = None
     """For a method that starts from one, if the workspace has it already."""
+    shortcuts: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """For `distill --plus`: the columns named in --known, as quantities or categories, and later those it finds."""
 
     def training_on(self, train: np.ndarray) -> TrainingData:
         """With these training rows, which may repeat, in place of its own."""
@@ -61,6 +64,7 @@ class TrainingData:
             has_mediator=self.has_mediator[rows],
             mediators=None if self.mediators is None else self.mediators.subset(rows),
             soft_labels=self.soft_labels[rows],
+            shortcuts=self.shortcuts.reindex(rows).reset_index(drop=True),
         )
 
     @property

@@ -62,6 +62,8 @@ class DistillSpec(RunSpec):
     teacher: str | None = option("The only teacher, or else `default`.", metavar="NAME", identity=False)
     soft_labels: Table | None = option("A table of id and logits made elsewhere.", metavar="FILE", identity=False)
     plus: bool = option("Choose and add remedies that go beyond the paper.", False)
+    known: Names | None = option("Remove these spare columns or shortcuts. They may have gaps.", metavar="COL[,COL]")
+    find: bool | None = option("Remedy: find shortcuts in a pretrained model's features, and remove them.")
     gamma: float | None = option("Remedy: the weight of between-class error. The paper's is 1.", ge=0)
     context_swap: bool | None = option("Remedy: put each masked object on other surroundings.")
     suspect_swap: bool | None = option("Remedy: trade what looks like a shortcut between rows.")
@@ -69,11 +71,14 @@ class DistillSpec(RunSpec):
     @property
     def method_name(self) -> str:
         """With --plus the remedies that are not named are chosen; without it, only those named are used."""
-        remedies = self.plus or self.gamma is not None or self.context_swap or self.suspect_swap
+        remedies = (
+            self.plus or self.gamma is not None or self.known or self.find or self.context_swap or self.suspect_swap
+        )
         return "tipmi-plus" if remedies else "tipmi"
 
     def idle(self, taken: Collection[str]) -> set[str]:
-        return {"plus", "gamma", "context_swap", "suspect_swap"} if self.method_name == "tipmi" else set()
+        unused = {"plus", "gamma", "context_swap", "suspect_swap", "find"} if self.method_name == "tipmi" else set()
+        return unused if self.known else unused | {"known"}
 
     def check(self) -> None:
         if self.soft_labels is not None and self.teacher:

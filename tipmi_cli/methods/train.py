@@ -60,8 +60,11 @@ def train_run(name: str, spec: RunSpec, dataset: Dataset, soft: SoftLabels | Non
         training_positions(dataset, soft.present)
     shape = Shape.of(dataset, len(train), for_gpu(spec, [workspace.run(spec.name or name)], "run"))
     given, (spec, models) = spec, method.resolve(spec, shape)
-    known = sorted({dataset.shortcut_column(shortcut) for shortcut in spec.given.get("known", ())})
-    spec = spec.changed(known=known or None)
+    names = spec.given.get("known", ())
+    # A baseline needs whole groups, which only a shortcut makes. A student takes any column.
+    known = sorted(set(map(dataset.shortcut_column, names))) if soft is None else []
+    columns = {} if soft is None else {it.name: it for it in map(dataset.described, names)}
+    spec = spec.changed(known=known or sorted(columns) or None)
     inputs = {"dataset": dataset.fingerprint} | ({} if soft is None else {"soft_labels": soft.digest})
     artifact = Artifact(workspace.run(spec.name or name), "run", _settings(name, spec), inputs)
 
@@ -91,7 +94,8 @@ def train_run(name: str, spec: RunSpec, dataset: Dataset, soft: SoftLabels | Non
     if left_out := len(dataset.select("train")) - len(train):
         say(f"Leaving out {left_out:,} training rows that have no mediator.")
     if soft is not None:
-        data = replace(data, soft_labels=soft.logits[positions])
+        shortcuts = pd.DataFrame(columns, dataset.rows.index)[sorted(columns)].iloc[positions].reset_index(drop=True)
+        data = replace(data, soft_labels=soft.logits[positions], shortcuts=shortcuts)
     if method.from_l2:
         data = replace(data, l2_model=_l2_model(given, artifact, shape))
 

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tipmi_cli.modalities.values import Images, Store, Texts
-from tipmi_cli.models.base import Body, Classifier, Feed, Network, apply
+from tipmi_cli.modalities.values import Images, Store, Texts, Values
+from tipmi_cli.models.base import DEPTHS, Body, Classifier, Feed, Network, apply
 from tipmi_cli.models.compute import Compute
 from tipmi_cli.models.tabular import SCORING_BATCH, Scaler
 from tipmi_cli.progress import track
@@ -51,6 +51,7 @@ class Frozen(Body):
 
     def standardise(self, features: np.ndarray, early_width: int) -> None:
         """To a total variance of 1, so that one rate and one penalty suit a head on any model."""
+        self.early_width = early_width
         weights = torch.where(torch.arange(self.width) < self.width - early_width, 1, EARLY_WEIGHT)
         spreads = torch.tensor(features.std(0))
         # A channel that hardly ever fires must not become enormous when it does.
@@ -76,6 +77,12 @@ class Frozen(Body):
             missing = missing[firsts[missing].argsort()]
             _compute(network, values.subset(firsts[missing]), missing, lookup, compute)
         return lookup.features[places]
+
+    def layers(self, values: Values, compute: Compute) -> list[np.ndarray]:
+        """The features by depth, the last layer's first."""
+        assert isinstance(values, Images | Texts)
+        last, early = np.split(self.features(values, compute), [self.width - self.early_width], axis=1)
+        return [last, *(np.array_split(early, len(DEPTHS), axis=1) if self.early_width else ())]
 
     def describe(self, folder: Path) -> None:
         """By hard links where the file system has them, so that a study's runs take the room of one backbone."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from tipmi_cli.store.manifest import Manifest
 
 TRAINED = ("teacher", "run")
-VERSIONS = {"mcpm": 2, "scpm": 2, "dfr": 2, "tipmi-plus": 2}
+VERSIONS = {"mcpm": 2, "scpm": 2, "dfr": 2, "tipmi-plus": 3}
 """Raise a method's, `teacher`'s, the `loop`'s or the cached `features`' when its results change. The others are 1."""
 
 

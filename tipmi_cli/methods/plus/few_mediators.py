@@ -1,5 +1,6 @@
 """Learning from the rows that have no mediator, without letting a shortcut back in through them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from tipmi_cli.methods.losses import centred, fit_l2
 from tipmi_cli.methods.method import TrainingData
 from tipmi_cli.methods.plus.images import context_swap
 from tipmi_cli.modalities.values import Images
+from tipmi_cli.models.base import Classifier
 from tipmi_cli.progress import followed_by, say
 from tipmi_cli.training.trainer import Trainer
 
@@ -31,27 +33,31 @@ def completed_logits(data: TrainingData) -> np.ndarray:
     return raised[labels] + np.nan_to_num(logits - means[labels])
 
 
-def rows_for_masks(data: TrainingData, trainer: Trainer) -> np.ndarray | None:
+def rows_for_masks(data: TrainingData, trainer: Trainer, student: Callable[[], Classifier]) -> np.ndarray | None:
     """The training rows to learn from with a context swap, or None to learn from them all without one.
 
-    A row without a mask keeps its context, so it is safe only if the context does not tell the label.
+    A row without a mask keeps its context, so it is safe only if the context does not tell the label. A frozen model
+    must look at each swapped image anew, so there the `student` without a swap has to show that it needs one.
     """
     masked = data.train[data.has_mediator[data.train]]
     others = np.setdiff1d(data.train, masked)
-    if len(masked) >= len(others):
+    frozen = trainer.settings.tune == "head"
+    if len(masked) >= len(others) and not frozen:
         return masked
-    reliance = context_reliance(data, trainer, masked, others)
-    used = f"only the {len(masked):,} rows with masks are" if reliance > MOST_RELIANCE else "every row is"
-    say(f"To a model of the rows without masks, context counts {reliance:.0%} as much as the object, so {used} used.")
+    with followed_by(1):
+        stage = "model of the rows without masks"
+        probe = student() if frozen else fit_l2(replace(data, train=others), trainer.for_head(len(others)), stage)
+    reliance = context_reliance(probe, data, trainer, masked)
+    say(f"To a first model, the context of a mask counts {reliance:.0%} as much as the object.")
+    if reliance <= MOST_RELIANCE:
+        return None
     # Repeated, so that each meets as many contexts as the steps allow.
-    return np.resize(masked, len(data.train)) if reliance > MOST_RELIANCE else None
+    return masked if len(masked) >= len(others) else np.resize(masked, len(data.train))
 
 
-def context_reliance(data: TrainingData, trainer: Trainer, masked: np.ndarray, others: np.ndarray) -> float:
+def context_reliance(probe: Classifier, data: TrainingData, trainer: Trainer, masked: np.ndarray) -> float:
     """Objects go on other rows' contexts. How far does the context's class move a model's logit, to the object's 1?"""
     assert isinstance(data.inputs, Images) and isinstance(data.mediators, Images)
-    with followed_by(1):
-        probe = fit_l2(replace(data, train=others), trainer.for_head(len(others)), "model of the rows without masks")
     random, swap = np.random.default_rng(trainer.settings.seed), context_swap(data.mediators)
     logits, objects = [], []
     for _ in range(PROBE_BATCHES):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,21 +11,27 @@ from tipmi_cli.errors import UserError, some
 from tipmi_cli.methods.method import Method, Trained, TrainingData
 from tipmi_cli.methods.plus.few_mediators import completed_logits, rows_for_masks
 from tipmi_cli.methods.plus.images import are_scattered, context_swap, patch_swap, scout_images
+from tipmi_cli.methods.plus.removal import Removal, cleaned, design, within
+from tipmi_cli.methods.plus.shortcuts import frozen_model, known_and_found, swapped_away
 from tipmi_cli.methods.plus.suspects import confirmed_suspects, suspect_words, swap_words
 from tipmi_cli.methods.plus.tones import suspect_tones
 from tipmi_cli.methods.plus.within_class import WithinClass, calibrate
 from tipmi_cli.methods.runs import Model
 from tipmi_cli.methods.specs import DistillSpec
 from tipmi_cli.modalities.values import Images, Numbers, Texts, Values, masked
+from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.tabular import Scaler
 from tipmi_cli.progress import say
-from tipmi_cli.training.altered import VERSIONS, Swap
-from tipmi_cli.training.trainer import Trainer
+from tipmi_cli.training.altered import Swap
+from tipmi_cli.training.trainer import FINAL, Trainer
 
 GAMMA_DIFFUSE = 0.1
 """Between-class error is real signal too, so most of it is given up only to a shortcut that no swap can move."""
 GAMMA_SWAPPED = 5.0
 """Once the suspects are swapped it is the safest signal there is, and less noisy than the teacher within a class."""
+TRUST, TRUST_REMOVING = 0.5, 0.3
+"""The share kept of the teacher's variation within a class. A head overfits little, and gains from the label."""
+CONTEXT = "the context of each mask"
 TEXT_VERSIONS = 4
 GREY = 128
 
@@ -40,52 +47,108 @@ class Suspects:
 
     @property
     def gamma(self) -> float:
-        return GAMMA_DIFFUSE if self.diffuse else GAMMA_SWAPPED if self.swapped else 1.0
+        return GAMMA_DIFFUSE if self.diffuse else GAMMA_SWAPPED if set(self.swapped) - {CONTEXT} else 1.0
+
+    def with_swap(self, name: str, swap: Swap) -> Suspects:
+        return replace(self, swapped=(*self.swapped, name), swaps=(*self.swaps, swap))
+
+    def applied(self, inputs: Values, rows: np.ndarray) -> Values:
+        """The `rows` of the inputs, swapped once among themselves."""
+        if not isinstance(inputs, Images):
+            return (self.values or inputs).subset(rows)
+        batch = inputs.load(torch.tensor(rows), torch.device("cpu"))
+        for swap in self.swaps:
+            batch = swap(batch, torch.tensor(rows))
+        return Images.of(batch.permute(0, 2, 3, 1).numpy())
 
 
 def train(data: TrainingData, trainer: Trainer, spec: DistillSpec) -> Trained:
     if spec.context_swap and data.mediators is None:
         raise UserError("--context-swap needs images with masks as the mediator: leave it out.")
-    logits, masks, rows = completed_logits(data), None, _rows_for_context(data, trainer, spec)
-    used = len(data.train if rows is None else set(rows))
+    frozen, search = trainer.settings.tune == "head", spec.plus if spec.find is None else spec.find
+    body = frozen_model(data, trainer) if search or spec.known else None
+    if spec.find and body is None:
+        raise UserError(f"--find reads a pretrained model's features, and {spec.model} has none here: leave it out.")
+    shortcuts = known_and_found(data, trainer, body, search)
+    data = replace(data, shortcuts=shortcuts.columns)
+    for words in shortcuts.found.values():
+        say(f"Found a shortcut, {words}.")
+
+    masks, rows = None, _rows_for_context(data, trainer, spec)
+    logits, used = completed_logits(data), len(data.train if rows is None else set(rows))
     if rows is not None:
         logits, data = logits[np.concatenate([rows, data.val])], data.training_on(rows)
         masks = data.mediators
     assert isinstance(masks, Images | None)
-    suspects = Suspects()
     # Repeated rows would pass for more evidence than they are.
-    if spec.suspect_swap or (spec.suspect_swap is None and spec.plus and used == len(data.train)):
-        # The patches that a context swap leaves lie on the object, and trading those costs more than they do.
-        find = FINDERS[data.inputs.kind]
-        suspects = find(data.inputs, data, trainer, masks, masks is None or bool(spec.suspect_swap))
-    swaps, swapped = list(suspects.swaps), list(suspects.swapped)
+    suspects = _suspects(data, trainer, spec, masks) if spec.suspect_swap or used == len(data.train) else Suspects()
     if masks is not None:
-        swaps.append(context_swap(masks))
-        swapped.append("the context of each mask")
-    gamma = spec.gamma if spec.gamma is not None else suspects.gamma if spec.plus else 1.0
-    if suspects.diffuse and spec.gamma is None and np.isnan(data.soft_labels[data.train]).any():
-        # Only a soft label varies within a class, and that variation is all that a low gamma leaves to learn from.
-        taught = data.train[~np.isnan(data.soft_labels[data.train, 0])]
-        data, used = replace(data, train=taught), len(taught)
-    if suspects.diffuse:
+        suspects = suspects.with_swap(CONTEXT, context_swap(masks))
+    if body is not None and shortcuts.found and suspects.swapped and not frozen:
+        gone = swapped_away(list(shortcuts.found), data, trainer, body, partial(suspects.applied, data.inputs))
+        data = replace(data, shortcuts=data.shortcuts.drop(columns=gone))
+    removed = list(data.shortcuts)
+    gamma = spec.gamma if spec.gamma is not None else suspects.gamma if spec.plus and not removed else 1.0
+    if suspects.diffuse and not removed:
         say("A suspect is spread over the image, where no swap can move it.")
-    say(f"Gamma {gamma:g}; swapping {' and '.join(swapped) or 'nothing'}.")
+        if spec.gamma is None and np.isnan(data.soft_labels[data.train]).any():
+            # Only a soft label varies within a class, and that variation is all that a low gamma leaves to learn from.
+            taught = data.train[~np.isnan(data.soft_labels[data.train, 0])]
+            data, used = replace(data, train=taught), len(taught)
+    swapped = " and ".join(suspects.swapped) or "nothing"
+    say(f"Gamma {gamma:g}; swapping {swapped}; removing {some(removed) or 'nothing'}.")
+    if shortcuts.found:
+        say("`tipmi audit` shows examples of what was found.")
 
-    values = suspects.values or data.inputs
-    objective = WithinClass(torch.tensor(logits), data.labels, gamma, len(values) // len(data.inputs))
-    network = trainer.classifier(data.inputs, data.train, data.target.outputs)
-    trainer.fit(network, objective, values, data.train, data.val_with_soft_label, swaps=swaps)
+    network = _student(data, trainer, spec, logits, gamma, suspects)
     calibrate(network, network.map(data.inputs.subset(data.val), trainer.compute), data.labels[data.val])
-    remedies = {"gamma": gamma, "swapped": swapped, "diffuse_suspect": suspects.diffuse}
+    remedies = {"gamma": gamma, "swapped": list(suspects.swapped), "diffuse_suspect": suspects.diffuse}
+    remedies |= {"found": shortcuts.found, "removed": removed}
     return Trained(Model(network), {"remedies": remedies, "train_rows": used})
+
+
+def _student(
+    data: TrainingData,
+    trainer: Trainer,
+    spec: DistillSpec,
+    logits: np.ndarray,
+    gamma: float,
+    suspects: Suspects,
+    stage: str = FINAL,
+) -> Classifier:
+    values, frozen = suspects.values or data.inputs, trainer.settings.tune == "head"
+    versions, removing = len(values) // len(data.inputs), design(data.shortcuts).shape[1] > 0
+    if removing or (frozen and spec.plus and spec.gamma is None):
+        logits = cleaned(logits, data) if removing else logits
+        logits = logits - (1 - (TRUST_REMOVING if removing else TRUST)) * within(logits, data.labels)
+    targets = torch.tensor(logits, dtype=torch.float32)
+    objective = (
+        Removal(targets, data, gamma, versions) if removing else WithinClass(targets, data.labels, gamma, versions)
+    )
+    network = trainer.classifier(data.inputs, data.train, objective.width)
+    trainer.fit(network, objective, values, data.train, data.val_with_soft_label, stage, suspects.swaps)
+    if isinstance(objective, Removal):
+        objective.cancel(network, network.map(data.inputs, trainer.compute), not frozen)
+    return network
 
 
 def _rows_for_context(data: TrainingData, trainer: Trainer, spec: DistillSpec) -> np.ndarray | None:
     """The training rows, if their context is to be swapped."""
     if data.mediators is None or not (spec.plus if spec.context_swap is None else spec.context_swap):
         return None
-    named = spec.context_swap or spec.suspect_swap
-    return data.train[data.has_mediator[data.train]] if named else rows_for_masks(data, trainer)
+    if spec.context_swap or spec.suspect_swap:
+        return data.train[data.has_mediator[data.train]]
+    first = partial(_student, data, trainer, spec, completed_logits(data), 1.0, Suspects(), "first student")
+    return rows_for_masks(data, trainer, first)
+
+
+def _suspects(data: TrainingData, trainer: Trainer, spec: DistillSpec, masks: Images | None) -> Suspects:
+    # What a head could learn of patches and tones shows in its features, and is found there for far less work.
+    idle = trainer.settings.tune == "head" and isinstance(data.inputs, Images)
+    if not (spec.plus and not idle if spec.suspect_swap is None else spec.suspect_swap):
+        return Suspects()
+    # The patches that a context swap leaves lie on the object, and trading those costs more than they do.
+    return FINDERS[data.inputs.kind](data.inputs, data, trainer, masks, masks is None or bool(spec.suspect_swap))
 
 
 def _image_suspects(
@@ -120,7 +183,7 @@ def _word_suspects(values: Texts, data: TrainingData, trainer: Trainer, *_: obje
     if not (words := suspect_words(values.texts, data)):
         return Suspects()
     random = np.random.default_rng(trainer.settings.seed)
-    versions = VERSIONS if trainer.settings.tune == "head" else min(trainer.settings.epochs, TEXT_VERSIONS)
+    versions = 1 if trainer.settings.tune == "head" else min(trainer.settings.epochs, TEXT_VERSIONS)
     training, validation = values.subset(data.train).texts, values.subset(data.val).texts
     texts = [text for _ in range(versions) for text in (*swap_words(training, words, random), *validation)]
     return Suspects((f"the words {some(words, 12)}",), values=Texts(texts))

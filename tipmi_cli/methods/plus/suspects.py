@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tipmi_cli.methods.method import TrainingData
+from tipmi_cli.modalities.properties import word_counts
 
 LEAST_GAP = 0.3
 """A feature's class means must be this many within-class standard deviations apart to matter."""
@@ -65,21 +66,9 @@ def confirmed_suspects(features: Any, data: TrainingData) -> np.ndarray:
     return (suspects & (again * np.sign(found) > CONFIRMED * abs(found))).any(0)
 
 
-WORD = r"\w+"
-RAREST = 0.01
-"""A word in a smaller share of the texts is not tested."""
-
-
 def suspect_words(texts: Sequence[str], data: TrainingData) -> list[str]:
-    from scipy.sparse import csr_array
-    from sklearn.feature_extraction.text import CountVectorizer
-
-    counter = CountVectorizer(token_pattern=WORD, binary=True, min_df=RAREST, dtype=np.float64)
-    try:
-        present = csr_array(counter.fit_transform(texts))
-    except ValueError:  # no word is frequent enough
-        return []
-    return counter.get_feature_names_out()[confirmed_suspects(present, data)].tolist()
+    words, present = word_counts(texts)
+    return words[confirmed_suspects(present, data)].tolist() if len(words) else []
 
 
 def swap_words(texts: Sequence[str], words: list[str], random: np.random.Generator) -> list[str]:

@@ -9,15 +9,16 @@ from tipmi_cli.methods.losses import LogitMatching, centred
 from tipmi_cli.models.base import Classifier
 
 
-def class_means(values: Tensor, members: Tensor) -> Tensor:
-    """From [B, C] and one-hot classes [B, C] to the mean of each row's class, [B, C]."""
-    return members @ (members.T @ values / members.sum(0).clamp(min=1)[:, None])
+def within_class_loss(residuals: Tensor, members: Tensor, gamma: float, weights: Tensor | None = None) -> Tensor:
+    """The mean square of `residuals` [..., B, C], with the spread of their class means weighted by `gamma`.
 
-
-def within_class_loss(residuals: Tensor, members: Tensor, gamma: float) -> Tensor:
-    """The mean square of `residuals`, with the spread of their class means weighted by `gamma`."""
-    means, overall = class_means(residuals, members), residuals.mean(0)
-    return (residuals - means).square().mean() + gamma * (means - overall).square().mean() + overall.square().mean()
+    `members` are one-hot classes [B, C], and `weights` [..., B, 1] are the rows'.
+    """
+    weights = torch.ones_like(residuals[..., :1]) if weights is None else weights
+    sums, counts = (members * weights).mT @ residuals, members.T @ weights
+    means = members @ (sums / counts.clamp(min=1e-6))
+    overall = sums.sum(-2, keepdim=True) / counts.sum(-2, keepdim=True).clamp(min=1e-6)
+    return (weights * ((residuals - means).square() + gamma * (means - overall).square() + overall.square())).mean()
 
 
 class WithinClass(LogitMatching):
@@ -28,6 +29,7 @@ class WithinClass(LogitMatching):
         members = one_hot(torch.tensor(labels), logits.shape[1]).float()
         super().__init__(logits.repeat(versions, 1), members=members.repeat(versions, 1))
         self.gamma, self.versions, self.count = gamma, versions, len(labels)
+        self.width = logits.shape[1]
 
     def sample(self, rows: Tensor, generator: torch.Generator) -> Tensor:
         rows = super().sample(rows, generator)

@@ -1,0 +1,265 @@
+"""Finds shortcuts of any kind in a frozen model's features, without their labels.
+
+A shortcut makes two kinds of input, such as two scanners'. Each class has both kinds, in other shares, so along some
+direction every class has a minority that lies where another's majority does. A real sign varies by degrees instead,
+or is explained by the mediator. The direction and the kinds are fitted in turn, as in expectation-maximisation.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit
+
+MOST_FOUND = 4
+MOST_ROWS = 6000
+"""The search takes a sample of more rows than this, and what it finds then scores them all."""
+FEWEST_ROWS = 100
+COMPONENTS = 300
+SHRUNK_FROM = 48
+"""The detectors' penalty is half of this principal component's sum of squares."""
+FOLDS = 5
+MINORITIES = (0.1, 0.25)
+"""The shares at which the search holds each class's minority at first. Left free, it drifts to other clusters."""
+STEPS = 15
+CONTRASTS = 6
+
+LEAST_TIE = 0.3
+FEWEST_IN_MINORITY = 5
+CLEAR = 5.0
+"""Kinds this many standard deviations apart are clusters. Where there were none, the search has reached 4.7."""
+FAINT, LEAST_SKEW, LEAST_LATER_SKEW = 2.6, 0.8, 1.1
+"""Closer kinds, as real sites are, count only at a strong tie and if each side has a tail towards the other.
+
+The rows that an earlier shortcut has got wrong make a slight tail too, so a later one needs more.
+"""
+MOST_LOPSIDED = 8
+NEGLIGIBLE = 0.15
+"""A kind that one class all but lacks may be a real subtype, unless the witness is indifferent to it.
+
+It must then move the witness by under this share of the witness's gap between the classes.
+"""
+MOST_EXPLAINED = 0.5
+
+
+@dataclass(frozen=True)
+class Found:
+    scores: np.ndarray
+    """[N], near 0 for one kind and 1 for the other, from a detector that was not fitted to the row."""
+    present: np.ndarray
+    """bool [N]: the likelier kind, given the score and the label."""
+    shares: np.ndarray
+    """[classes] of the rows that are of the second kind."""
+    separation: float
+
+    @property
+    def tie(self) -> float:
+        return float(np.ptp(self.shares))
+
+
+class Rows:
+    """Those that the search fits to."""
+
+    def __init__(self, labels: np.ndarray, groups: np.ndarray, witness: np.ndarray | None) -> None:
+        self.labels, self.members = labels, np.eye(labels.max() + 1, dtype=np.float32)[labels]
+        self.folds = folds_of(groups)
+        self.taught = np.zeros(len(labels), bool) if witness is None else ~np.isnan(witness[:, 0])
+        self.witness = witness if self.taught.any() else None
+
+    def means(self, values: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Of each class, [classes, ...]."""
+        members = self.members[among]
+        return (members / members.sum(0).clip(1)).T @ values[among]
+
+    def within(self, values: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return values[among] - self.means(values, among)[self.labels[among]]
+
+    def witnessed(self, values: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+        """The gap along a `contrast` of the classes that the witness accounts for in `values`.
+
+        If they follow the label only through the mediator, that is their slope on the witness times its own gap.
+        """
+        if self.witness is None:
+            return np.zeros(values.shape[1:], np.float32)
+        score = self.witness @ contrast
+        own = self.within(score, self.taught)
+        return own @ values[self.taught] / (own @ own + 1e-9) * (contrast @ self.means(score, self.taught))
+
+
+def folds_of(groups: np.ndarray) -> np.ndarray:
+    codes = np.unique(groups, return_inverse=True)[1]
+    return np.random.default_rng(0).permutation(codes.max() + 1)[codes] % FOLDS
+
+
+def find_shortcuts(
+    layers: list[np.ndarray],
+    labels: np.ndarray,
+    groups: np.ndarray,
+    witness: np.ndarray | None,
+    fit: np.ndarray,
+    known: np.ndarray | None = None,
+) -> list[Found]:
+    """The strongest first. Only the rows `fit` shape what is found, and every row is scored.
+
+    `layers` are features [N, D]. The `witness` is the mediator's logits [N, classes], with NaN where there are none.
+    What the columns of `known` [N, K] explain is not found again.
+    """
+    if len(fit) < FEWEST_ROWS:
+        return []
+    fit = np.sort(np.random.default_rng(0).permutation(fit)[:MOST_ROWS])
+    rows = Rows(labels[fit], groups[fit], None if witness is None else witness[fit])
+    views = [components(view, fit) for view in [*layers, *[np.hstack(layers)] * (len(layers) > 1)]]
+    found: list[Found] = []
+    explained = np.zeros((len(labels), 0)) if known is None else known
+    while len(found) < MOST_FOUND:
+        is_tied = (np.ptp(rows.means(explained[fit]), axis=0) >= LEAST_TIE).any()
+        slopes = np.linalg.pinv(rows.within(explained[fit])).astype(np.float32)
+        left = (view - (explained.astype(np.float32) @ (slopes @ view[fit])) for view in views)
+        skew = LEAST_LATER_SKEW if is_tied else LEAST_SKEW
+        passed = [it for view in left for it in _candidates(view, labels, fit, rows, skew)]
+        if not passed:
+            break
+        found.append(max(passed, key=lambda it: it.tie**2 * it.separation))
+        explained = np.column_stack([explained, found[-1].present])
+    return found
+
+
+def components(features: np.ndarray, fit: np.ndarray) -> np.ndarray:
+    """The principal ones of the standardised features, by the rows `fit`."""
+    from sklearn.utils.extmath import randomized_svd
+
+    mean, spread = features[fit].mean(0), features[fit].std(0)
+    spread = spread.clip(0.02 * spread.mean() + 1e-12)
+    count = min(COMPONENTS, features.shape[1], len(fit) - 1)
+    axes = randomized_svd((features[fit] - mean) / spread, count, n_iter=2, random_state=0)[2].T / spread[:, None]
+    return features @ axes - mean @ axes
+
+
+class Detector:
+    """Ridge regressions within the classes, each fitted without one fold."""
+
+    def __init__(self, features: np.ndarray, rows: Rows) -> None:
+        residuals = rows.within(features)
+        self.rows, self.held = rows, [rows.folds == fold for fold in range(FOLDS)]
+        self.features, self.residuals = ([it[held] for held in self.held] for it in (features, residuals))
+        grams = np.stack([part.T @ part for part in self.residuals]).astype(float)
+        squares = np.square(features).sum(0)
+        penalty = squares[min(SHRUNK_FROM, len(squares) - 1)] / 2 + 1e-6 * squares.max() + 1e-9
+        self.inverses = np.linalg.inv(grams.sum(0) - grams + penalty * np.eye(len(squares))).astype(np.float32)
+
+    def directions(self, chances: np.ndarray) -> np.ndarray:
+        """[folds, K, S] for the columns of `chances` [n, S]."""
+        own = self.rows.within(chances).astype(np.float32)
+        parts = np.stack([part.T @ own[held] for part, held in zip(self.residuals, self.held, strict=True)])
+        return self.inverses @ (parts.sum(0) - parts)
+
+    def scores(self, directions: np.ndarray) -> np.ndarray:
+        scores = np.zeros((len(self.rows.labels), directions.shape[2]))
+        for held, part, direction in zip(self.held, self.features, directions, strict=True):
+            scores[held] = part @ direction
+        return scores
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """For each of S searches, two normal kinds along a direction. They lie at the same places in every class."""
+
+    directions: np.ndarray
+    scores: np.ndarray
+    low: np.ndarray
+    step: np.ndarray
+    variance: np.ndarray
+
+    @staticmethod
+    def of(detector: Detector, chances: np.ndarray) -> Mixture:
+        scores, share = detector.scores(directions := detector.directions(chances)), chances.mean(0)
+        step = ((scores * (chances - share)).mean(0) / (share * (1 - share) + 1e-9)).clip(1e-6)
+        low = (scores - step * chances).mean(0)
+        variance = (chances * (scores - low - step) ** 2 + (1 - chances) * (scores - low) ** 2).mean(0)
+        return Mixture(directions, scores, low, step, variance + 1e-12)
+
+    def evidence(self, scores: np.ndarray) -> np.ndarray:
+        return (scores - self.low - self.step / 2) * self.step / self.variance
+
+
+def _refined(detector: Detector, chances: np.ndarray, held: np.ndarray | None) -> tuple[Mixture, np.ndarray]:
+    """With the classes' shares `held` [classes, S], or else free."""
+    rows = detector.rows
+    for _ in range(STEPS):
+        evidence = (mixture := Mixture.of(detector, chances)).evidence(mixture.scores)
+        prior = logit(rows.means(chances).clip(0.02, 0.98) if held is None else held)
+        chances = expit(evidence + prior[rows.labels])
+        for _ in range(0 if held is None else 5):
+            prior += ((held - rows.means(chances)) / (rows.means(chances * (1 - chances)) + 1e-3)).clip(-2, 2)
+            chances = expit(evidence + prior[rows.labels])
+    return mixture, chances
+
+
+def _starts(features: np.ndarray, detector: Detector) -> tuple[np.ndarray, np.ndarray]:
+    """Rows' chances [n, S] and classes' shares [classes, S]: along the gap between two sides of the classes."""
+    rows = detector.rows
+    means, sizes = rows.means(features), rows.members.sum(0)
+    sides = np.eye(len(sizes), dtype=bool)[np.argsort(-sizes)[:CONTRASTS] if len(sizes) > 2 else [1]]
+    if len(sizes) > 3:
+        sides = np.vstack([sides, np.linalg.svd(means - means.mean(0), full_matrices=False)[0].T[:2] > 0])
+    chances, shares = [], []
+    for side in sides:
+        contrast = np.where(side, 1 / side.sum().clip(1), -1 / (~side).sum().clip(1))
+        for gap in (contrast @ means, contrast @ means - rows.witnessed(features, contrast)):
+            along = rows.within(features @ (detector.inverses.mean(0) @ gap))
+            for minority in MINORITIES:
+                chances.append(along > along.std() * np.where(side, -1, 1)[rows.labels])
+                shares.append(np.where(side, 1 - minority, minority))
+    return np.column_stack(chances).astype(float), np.column_stack(shares)
+
+
+def _candidates(view: np.ndarray, labels: np.ndarray, fit: np.ndarray, rows: Rows, skew: float) -> Iterator[Found]:
+    """Those of one view of the features that pass."""
+    view = view - view[fit].mean(0)
+    detector = Detector(view[fit], rows)
+    start, held = _starts(view[fit], detector)
+    first = _refined(detector, start, held)
+    for (mixture, chances), free in ((first, False), (_refined(detector, first[1], None), True)):
+        separations, shares = mixture.step / np.sqrt(mixture.variance), rows.means(chances)
+        for at, separation in enumerate(separations):
+            if free:
+                distinct = separation >= CLEAR and _is_shared(chances[:, at], rows)
+            else:
+                strong = held[:, at].min() == min(MINORITIES) and separation >= FAINT
+                distinct = strong and _has_tails(mixture.scores[:, at], held[:, at], rows, skew)
+            if distinct and np.ptp(shares[:, at]) >= LEAST_TIE and not _is_explained(chances[:, at], rows):
+                scores = (view @ mixture.directions.mean(0)).astype(float)
+                scores[fit] = mixture.scores
+                present = mixture.evidence(scores)[:, at] + logit(shares[:, at].clip(0.02, 0.98))[labels] > 0
+                present[fit] = chances[:, at] > 0.5
+                yield Found(((scores - mixture.low) / mixture.step)[:, at], present, shares[:, at], float(separation))
+
+
+def _has_tails(scores: np.ndarray, shares: np.ndarray, rows: Rows, skew: float) -> bool:
+    own, high = rows.within(scores), shares[rows.labels] > 0.5
+    sides = own[~high], -own[high]
+    return all(len(side) and (side**3).mean() >= skew * (side**2).mean() ** 1.5 for side in sides)
+
+
+def _is_shared(chances: np.ndarray, rows: Rows) -> bool:
+    """Whether both kinds occur on both sides of the classes, or else the witness is indifferent to them."""
+    shares = rows.means(chances)
+    high = shares[rows.labels] > (shares.min() + shares.max()) / 2
+    minorities = chances[~high], 1 - chances[high]
+    fewest, most = sorted(side.sum() for side in minorities)
+    if most < FEWEST_IN_MINORITY:
+        return False
+    rarer, commoner = sorted(side.sum() / max(1, len(side)) for side in minorities)
+    if fewest >= FEWEST_IN_MINORITY and MOST_LOPSIDED * rarer >= rarer + commoner:
+        return True
+    if rows.witness is None:
+        return False
+    score = rows.witness @ (shares - shares.mean())
+    own, spread = rows.within(chances, rows.taught), rows.within(score, rows.taught)
+    most_effect = (abs(own @ spread) + 2 * spread.std() * np.sqrt(own @ own)) / (own @ own + 1e-9)
+    return bool(most_effect < NEGLIGIBLE * np.ptp(rows.means(score, rows.taught)))
+
+
+def _is_explained(chances: np.ndarray, rows: Rows) -> bool:
+    contrast = (shares := rows.means(chances)) - shares.mean()
+    return bool(rows.witnessed(chances, contrast) > MOST_EXPLAINED * (contrast @ shares))

@@ -1,0 +1,122 @@
+"""The shortcuts that a student is to lose: those that the user names, completed, and those that are found."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.nn.functional import adaptive_avg_pool2d
+
+from tipmi_cli.data.columns import is_quantity, levels
+from tipmi_cli.errors import UserError
+from tipmi_cli.methods.method import TrainingData
+from tipmi_cli.methods.plus.finding import Found, components, find_shortcuts
+from tipmi_cli.methods.plus.removal import design, within
+from tipmi_cli.methods.plus.witness import witness_logits
+from tipmi_cli.modalities.properties import difference, word_counts
+from tipmi_cli.modalities.values import Images, Numbers, Texts, Values
+from tipmi_cli.models.frozen import Frozen
+from tipmi_cli.models.hub import BUILT_IN
+from tipmi_cli.training.trainer import Trainer
+
+FEWEST_LABELLED = 20
+THUMBNAIL, BATCH = 8, 256
+PROBE_ROWS = 300
+SURVIVING = 0.4
+"""A swap has dealt with a shortcut if it leaves under this share of its trace in the features."""
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    columns: pd.DataFrame
+    """A value in every row: the known ones, then `found_1` and so on."""
+    found: dict[str, str]
+    """Each found one in words."""
+
+
+def frozen_model(data: TrainingData, trainer: Trainer) -> Frozen | None:
+    """The student's own model as it was pretrained, if it was."""
+    if trainer.settings.model in BUILT_IN or not trainer.settings.pretrained:
+        return None
+    body = trainer.using(tune="head").body(data.inputs.subset(data.train))
+    assert isinstance(body, Frozen)
+    return body
+
+
+def known_and_found(data: TrainingData, trainer: Trainer, body: Frozen | None, search: bool) -> Shortcuts:
+    layers = None if body is None else body.layers(data.inputs, trainer.compute)
+    columns = data.shortcuts.copy()
+    if columns.isna().any(axis=None):
+        features = components(_plain_features(data.inputs) if layers is None else np.hstack(layers), data.train)
+        columns = columns.apply(_completed, args=(features, data))
+    found: list[Found] = []
+    if search and layers is not None:
+        witness = witness_logits(data.mediators, data.has_mediator, data.soft_labels, data.labels)
+        found = find_shortcuts(layers, data.labels, data.groups, witness, np.arange(len(columns)), design(columns))
+    said = {}
+    for number, it in enumerate(found, 1):
+        name = next(name for name in (f"found_{number}" + "_" * more for more in range(99)) if name not in columns)
+        columns[name], said[name] = (
+            pd.Categorical(it.present),
+            describe(it, data.inputs, data.labels, data.target.names),
+        )
+    return Shortcuts(columns, said)
+
+
+def describe(found: Found, inputs: Values, labels: np.ndarray, classes: list[str]) -> str:
+    how = difference(inputs, found.present, labels) or "differ in a way that has no simple name"
+    most, least = found.shares.argmax(), found.shares.argmin()
+    return (
+        f"inputs that {how}: {found.shares[most]:.0%} of the class {classes[most]!r} and "
+        f"{found.shares[least]:.0%} of {classes[least]!r}"
+    )
+
+
+def _completed(column: pd.Series, features: np.ndarray, data: TrainingData) -> pd.Series:
+    """Its gaps filled from the input and the label."""
+    from sklearn.linear_model import LogisticRegression, RidgeCV
+
+    if (given := column.notna().to_numpy()).all():
+        return column
+    if given.sum() < FEWEST_LABELLED:
+        raise UserError(f"--known {column.name} has a value in {given.sum()} rows, and needs {FEWEST_LABELLED}.")
+    scaled = 10 * features / np.sqrt(np.square(features).sum(1).mean() + 1e-12)
+    inputs = np.hstack([scaled, np.eye(data.target.outputs)[data.labels]])
+    if is_quantity(column):
+        return column.fillna(pd.Series(RidgeCV(np.logspace(0, 4, 9)).fit(inputs[given], column[given]).predict(inputs)))
+    column = levels(column)
+    codes = column.cat.codes.to_numpy()
+    guessed = LogisticRegression(max_iter=500).fit(inputs[given], codes[given]).predict(inputs)
+    return pd.Series(pd.Categorical.from_codes(np.where(given, codes, guessed), dtype=column.dtype))
+
+
+def _plain_features(values: Values) -> np.ndarray:
+    """For a model without pretrained weights."""
+    if isinstance(values, Numbers):
+        table = pd.DataFrame(values.array)
+        return np.hstack([table.fillna(table.mean()).fillna(0), table.isna()], dtype=np.float32)
+    if isinstance(values, Texts):
+        return np.column_stack([word_counts(values.texts)[1].toarray(), list(map(len, values.texts))])
+    batches = (values.load(rows, torch.device("cpu")).float() for rows in torch.arange(len(values)).split(BATCH))
+    return torch.cat([adaptive_avg_pool2d(batch, THUMBNAIL).flatten(1) for batch in batches]).numpy()
+
+
+def swapped_away(
+    names: Sequence[str], data: TrainingData, trainer: Trainer, body: Frozen, swapped: Callable[[np.ndarray], Values]
+) -> list[str]:
+    """Those of the found shortcuts that the `swapped` rows no longer show. Reweighting for them would only cost."""
+    from sklearn.linear_model import Ridge
+
+    def features(values: Values) -> np.ndarray:
+        assert isinstance(values, Images | Texts)
+        return body(torch.tensor(body.features(values, trainer.compute))).numpy()
+
+    order = np.random.default_rng(0).permutation(data.train)
+    probed, others = np.split(order, [min(PROBE_ROWS, len(order) // 2)])
+    columns, plain = design(data.shortcuts[list(names)]), features(data.inputs)
+    detectors = Ridge().fit(within(plain[others], data.labels[others]), columns[others]).coef_.reshape(len(names), -1)
+    # Rows meet at random in a swap, so what is left shows in the classes' gap as much as within them.
+    own = columns[probed] - columns[probed].mean(0)
+    before, after = ((own * (it @ detectors.T)).sum(0) for it in (plain[probed], features(swapped(probed))))
+    return [name for name, gone in zip(names, after < SURVIVING * before, strict=True) if gone]

@@ -34,7 +34,7 @@ SHORTCUTS = {
 }
 COLUMNS = {"input": "input", "label": "label", "group": "group", "split": "split"}
 METHODS = {"tipmi": "distill", "tipmi-nc": "distill", "tipmi-plus": "distill --plus", "mbm": "mbm"}
-METHODS |= {"mbm-cf": "mbm --folds 5"} | {name: f"baseline {name}" for name in BASELINES}
+METHODS |= {"mbm-cf": "mbm --folds 5"} | {name: f"baseline {name}" for name in BASELINES if name not in ("afr", "rrr")}
 STUDIED = "ultrasound"
 """With masks or summaries, `mbm` trains whole networks, and a study would take hours."""
 FOLDERS = count()

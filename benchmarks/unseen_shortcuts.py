@@ -4,47 +4,98 @@
 
 It runs the development cases unless --report is given. Rerunning does only what is missing. *Recovered* is the share of
 the distance in worst AUROC from l2 to l2 trained with no tie. Its interval resamples the seeds and the test groups.
+A rival's setting is chosen on validation rows with the shortcut's labels, which `--plus` never sees.
 """
 
 import argparse
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from prototypes import import_dpe
 from shortcut_cases import DEVELOPMENT, REPORT, Draw
 
 import tipmi_cli as tipmi
+from tipmi_cli.data.dataset import Dataset
+from tipmi_cli.methods.soft_labels import from_labels, logit_columns
 from tipmi_cli.metrics.bootstrap import interval
 
+# A run's baseline, if it is one, and the settings to choose among.
 RUNS = {
-    "l2": lambda **given: tipmi.baseline("l2", **given),
-    "jtt": lambda **given: tipmi.baseline("jtt", **given),
-    "gdro": lambda **given: tipmi.baseline("gdro", **given),
-    "dfr": lambda **given: tipmi.baseline("dfr", **given),
-    "tipmi": tipmi.distill,
-    "tipmi-plus": lambda **given: tipmi.distill(plus=True, **given),
+    "l2": ("l2", [{}]),
+    "jtt": ("jtt", [{}, {"upweight": 20}]),
+    "afr": ("afr", [{}, {"gamma": 10}, {"alpha": 0.0003}]),
+    "dpe": (None, [{}]),
+    "tipmi": (None, [{}]),
+    "plus": (None, [{"plus": True}]),
+    "gdro": ("gdro", [{}, {"adjustment": 2, "eta": 0.1}]),
+    "dfr": ("dfr", [{}]),
+    "known": (None, [{"plus": True}]),
+    "no-teacher": (None, [{"plus": True}]),
+    "no-search": (None, [{"plus": True, "find": False, "suspect_swap": False, "context_swap": False}]),
+    "swaps": (None, [{"plus": True, "find": False}]),
+    "augmented": ("l2", [{"augment": "strong"}]),
+    "rrr": ("rrr", [{}, {"alpha": 10}]),
+    "mbm": (None, [{}]),
 }
-TOLD = ("gdro", "dfr")
-WITH_NO_TIE = ("l2", "tipmi", "tipmi-plus")
+SLOW = ("swaps", "augmented", "rrr", "mbm")
+TOLD = ("gdro", "dfr", "known")
+WITH_NO_TIE = ("l2", "tipmi", "plus")
 
 
-def measure(name: str, seed: int, tie: float | None, options: argparse.Namespace) -> dict[str, np.ndarray]:
-    """Each run's worst AUROC, or its plain one if no shortcut is named: on the test rows, then on each resample."""
+@contextlib.contextmanager
+def prepared(name: str, seed: int, tie: float | None, options: argparse.Namespace) -> Iterator[tuple[Path, Dataset]]:
+    """A workspace with its teacher. What the block prints goes to a log beside it."""
     (pictures := options.work.resolve() / "pictures").mkdir(parents=True, exist_ok=True)
     work = options.work / f"{'report' if options.report else 'development'}-{name}-{tie}-{seed}"
-    case, own_tie = (REPORT if options.report else DEVELOPMENT)[name]
-    source = case(Draw(options.data, pictures, seed, tie or 0.5, tuning=not options.report))
-    told = source["shortcut_column"] or None
     with Path(f"{work}.log").open("a") as log, contextlib.redirect_stderr(log):
-        dataset = tipmi.prepare("custom", **source | {"shortcut_column": told}, seed=seed, work=work)
-        tipmi.teach(seed=seed, work=work)
-        tune = {"tune": options.tune} if dataset.input["kind"] != "numbers" else {}
-        runs = [run for run in options.runs if (told or run not in TOLD) and (tie == own_tie or run in WITH_NO_TIE)]
-        for run in runs:
-            RUNS[run](seed=seed, work=work, **tune, **({"known": told} if run in TOLD else {}))
-        draws = tipmi.evaluate(runs, work=work).draws
-    return {run: found["auroc_worst" if told else "auroc_test"].to_numpy() for run, found in draws.items()}
+        if not (work / "soft-labels").is_dir():
+            case = (REPORT if options.report else DEVELOPMENT)[name][0]
+            source = case(Draw(options.data, pictures, seed, tie or 0.5, tuning=not options.report))
+            tipmi.prepare(
+                "custom", **source | {"shortcut_column": source["shortcut_column"] or None}, seed=seed, work=work
+            )
+            tipmi.teach(seed=seed, work=work)
+        yield work, Dataset(work / "dataset")
+
+
+def trained(run: str, name: str, dataset: Dataset, **given: object) -> str:
+    """The name of its best setting."""
+    if run == "dpe":
+        return import_dpe(name, dataset, given["work"], given["seed"])
+    if run in TOLD:
+        given["known"] = [shortcut.name for shortcut in dataset.shortcuts.values()]
+    if run == "no-teacher":
+        labels = pd.DataFrame(from_labels(dataset).logits, columns=logit_columns(dataset.classes))
+        given["soft_labels"] = labels.assign(id=dataset.rows["id"]).dropna()
+    baseline, settings = RUNS[run]
+    train = tipmi.mbm if run == "mbm" else (lambda **it: tipmi.baseline(baseline, **it)) if baseline else tipmi.distill
+    runs = [train(name=f"{name}-{at}", **given | setting).run for at, setting in enumerate(settings)]
+    figures = [it.manifest.details["validation"] for it in runs]
+    return runs[np.argmax([it["balanced_auroc"] or it["auroc"] for it in figures])].path.name
+
+
+def measure(name: str, seed: int, tie: float | None, runs: list[str], options: argparse.Namespace) -> dict:
+    """Each run's worst AUROC, or its plain one if no shortcut is named: on the test rows, then on each resample."""
+    kept = options.work / "figures" / f"{options.report}-{name}-{tie}-{seed}-{options.recipe}-{options.tune}.parquet"
+    found = pd.read_parquet(kept) if kept.is_file() else pd.DataFrame()
+    if missing := [run for run in runs if run not in found]:
+        with prepared(name, seed, tie, options) as (work, dataset):
+            given = {"seed": seed, "work": work, "recipe": options.recipe}
+            given |= {} if dataset.input["kind"] == "numbers" else {"tune": options.tune}
+            names = {
+                run: trained(run, f"{run}-{options.recipe}-{options.tune}", dataset, **given)
+                for run in missing
+                if dataset.shortcuts or run not in TOLD
+            }
+            draws = tipmi.evaluate(list(names.values()), work=work).draws if names else {}
+        for run, own in names.items():
+            found[run] = draws[own]["auroc_worst" if dataset.shortcuts else "auroc_test"]
+        kept.parent.mkdir(exist_ok=True)
+        found.to_parquet(kept)
+    return {run: found[run].to_numpy() for run in runs if run in found}
 
 
 def over_seeds(seeds: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
@@ -61,25 +112,29 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--report", action="store_true", help="run the report set; choose nothing by its figures")
     parser.add_argument("--cases", nargs="+", choices=DEVELOPMENT | REPORT)
-    parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=[run for run in RUNS if run not in SLOW])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--tune", choices=["head", "all"], default="head")
-    options, rows = parser.parse_args(), {}
-    cases, options.runs = REPORT if options.report else DEVELOPMENT, list(dict.fromkeys(["l2", *options.runs]))
+    parser.add_argument("--recipe", choices=["standard", "quick"], default="standard")
+    options, worst, recovered = parser.parse_args(), {}, {}
+    cases, runs = REPORT if options.report else DEVELOPMENT, list(dict.fromkeys(["l2", *options.runs]))
     if strays := set(options.cases or ()) - cases.keys():
         parser.error(f"{', '.join(strays)} must be run {'without' if options.report else 'with'} --report")
     for name in options.cases or cases:
-        tie = cases[name][1]
-        tied = over_seeds([measure(name, seed, tie, options) for seed in range(options.seeds)])
-        rows[name] = {run: f"{found[0]:.3f}" for run, found in tied.items()}
+        tie, seeds = cases[name][1], range(options.seeds)
+        tied = over_seeds([measure(name, seed, tie, runs, options) for seed in seeds])
+        worst[name] = {run: found[0] for run, found in tied.items()}
         if tie:
-            untied = over_seeds([measure(name, seed, 0.5, options) for seed in range(options.seeds)])
-            rows[name] |= {f"{run}, no tie": f"{found[0]:.3f}" for run, found in untied.items()}
-            for run in options.runs[1:]:
-                share = (tied[run] - tied["l2"]) / (untied["l2"] - tied["l2"])
-                rows[name][f"{run} recovers"] = "{:.0%} ({:.0%} to {:.0%})".format(*interval(share))
-        print(name, rows[name], flush=True)
-    print(pd.DataFrame(rows).to_string(na_rep=""))
+            compared = [run for run in runs if run in WITH_NO_TIE]
+            untied = over_seeds([measure(name, seed, 0.5, compared, options) for seed in seeds])
+            worst[name] |= {f"{run}, no tie": found[0] for run, found in untied.items()}
+            recovered[name] = {run: (tied[run] - tied["l2"]) / (untied["l2"] - tied["l2"]) for run in runs[1:]}
+        print(name, {run: round(float(it), 3) for run, it in worst[name].items()}, flush=True)
+    print(pd.DataFrame(worst).T.round(3).to_string(na_rep=""))
+    if recovered:
+        recovered["mean"] = {run: np.mean([it[run] for it in recovered.values()], 0) for run in runs[1:]}
+        shares = pd.DataFrame(recovered).T.map(lambda it: "{:.0%} ({:.0%} to {:.0%})".format(*interval(it)))
+        print(shares.to_string())
 
 
 if __name__ == "__main__":

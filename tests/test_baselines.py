@@ -136,3 +136,22 @@ def test_the_stored_figures_are_those_of_the_validation_rows(tipmi, tmp_path):
             "balanced_auroc": roc_auc_score(rows["label"], scores, sample_weight=1 / cells.transform("size")),
         }
     )
+
+
+def test_afr_weighs_hard_rows_most_and_classes_alike():
+    logits, labels = torch.tensor([[2.0, 0], [2, 0], [0, 2], [0, 2]]), torch.tensor([0, 0, 0, 1])
+    right, wrong = np.exp(-3 * np.array([1, np.exp(-2)]) / (1 + np.exp(-2)))
+    expected = np.array([right / 3, right / 3, wrong / 3, right])
+    assert hardness(logits, labels, 3).numpy() == pytest.approx(expected / expected.sum(), rel=1e-5)
+
+
+def test_rrr_ignores_what_lies_outside_the_mask(tipmi, tmp_path):
+    prepare_toy(tmp_path / "tipmi-work", "image", "mask", ["white-box"], [0.95], rows=800)
+    for alpha in (0, 10):
+        tipmi("baseline", "rrr", "--alpha", alpha, "--epochs", 6, "--name", alpha)
+    tipmi("evaluate", "--resamples", 0)
+    worst = pd.read_csv(tmp_path / "tipmi-work/evaluation/summary.csv", index_col="run")["auroc_worst"]
+    assert worst[10] > worst[0] + 0.15
+    assert "whole network" in tipmi("baseline", "rrr", "--tune", "head", status=2).err
+    prepare_toy(tmp_path / "numbers")
+    assert "needs images with masks" in tipmi("baseline", "rrr", "--work", "numbers", status=2).err

@@ -60,7 +60,7 @@ def test_every_fold_seed_method_and_workspace_shares_one_pass(work, standard, se
     brief = standard() | {"epochs": 20}
     tipmi_cli.teach(**brief)
     tipmi_cli.distill(**brief)
-    for name in sorted(set(BASELINES) - {"mcpm"}):
+    for name in sorted(set(BASELINES) - {"mcpm", "rrr"}):
         tipmi_cli.baseline(name, seed=1, **brief)
     summary = tipmi_cli.evaluate(precision="fp32", resamples=0).summary
     assert sum(seen) == 2 * len(dataset.rows) and (summary["auroc_test"] > 0.7).all(), summary["auroc_test"]

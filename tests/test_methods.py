@@ -23,7 +23,7 @@ METHODS = {
     "tipmi-plus": ["distill", "--plus"],
     "mbm": ["mbm"],
     "mbm-cf": ["mbm", "--folds", 2],
-} | {name: ["baseline", name] for name in BASELINES}
+} | {name: ["baseline", name] for name in BASELINES if name != "rrr"}
 KNOWING = ("gdro", "irm", "scpm", "dfr")
 SWITCHED_OFF = {"gdro": "--eta=0", "irm": "--alpha=0", "scpm": "--alpha=0", "mcpm": "--alpha=0"}
 

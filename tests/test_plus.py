@@ -148,7 +148,7 @@ def test_a_remedy_named_alone_brings_no_other(tipmi, work):
     prepare_toy(work, "image", "mask", ["squares"])
     tipmi("teach", "--folds", 2, "--epochs", 1)
     tipmi("distill", "--gamma", 0, "--epochs", 1)
-    assert remedies(work) == {"gamma": 0, "swapped": [], "diffuse_suspect": False}
+    assert remedies(work) == {"gamma": 0, "swapped": [], "diffuse_suspect": False, "found": {}, "removed": []}
     tipmi("distill", "--plus", "--no-suspect-swap", "--epochs", 1, "--name", "b")
     assert remedies(work, "b")["swapped"] == ["the context of each mask"]
     prepare_toy(work / "numbers")

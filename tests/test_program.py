@@ -17,8 +17,8 @@ from tipmi_cli.store.writing import write_csv
 
 ROOT = Path(__file__).parents[1]
 LAYERS = """
-    commands studies deployment simulation evaluation methods training models sources data modalities targets metrics
-    tables store
+    commands studies auditing deployment simulation evaluation methods training models sources data modalities targets
+    metrics tables store
 """
 
 

@@ -7,11 +7,13 @@ from tipmi_cli.errors import Failure, UserError
 
 if TYPE_CHECKING:
     from tipmi_cli.api import (
+        audit,
         baseline,
         distill,
         evaluate,
         export,
         fetch,
+        import_run,
         inspect,
         mbm,
         predict,
@@ -26,11 +28,13 @@ __version__ = "0.1.0"
 __all__ = [
     "Failure",
     "UserError",
+    "audit",
     "baseline",
     "distill",
     "evaluate",
     "export",
     "fetch",
+    "import_run",
     "inspect",
     "load_run",
     "mbm",

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tipmi_cli.deployment.specs import ExportSpec, InspectSpec, PredictSpec
+from tipmi_cli.auditing.spec import AuditSpec
+from tipmi_cli.deployment.specs import ExportSpec, ImportSpec, InspectSpec, PredictSpec
 from tipmi_cli.evaluation.spec import EvaluateSpec
 from tipmi_cli.methods.specs import BaselineSpec, DistillSpec, MbmSpec, RunSpec, TeachSpec
 from tipmi_cli.parallel import limit_library_threads
@@ -16,6 +17,7 @@ from tipmi_cli.studies.specs import FetchSpec, StudySpec
 if TYPE_CHECKING:
     import pandas as pd
 
+    from tipmi_cli.auditing.audit import Audit
     from tipmi_cli.data.dataset import Dataset
     from tipmi_cli.deployment.inspection import Inspection
     from tipmi_cli.deployment.predictor import Predictor
@@ -81,6 +83,16 @@ def baseline(method: str, **options: Any) -> Predictor:
 @_takes(EvaluateSpec)
 def evaluate(runs: PathLike | Sequence[PathLike] = (), **options: Any) -> Evaluation:
     return _execute(EvaluateSpec, runs=runs, **options)
+
+
+@_takes(ImportSpec)
+def import_run(name: str, file: PathLike | pd.DataFrame, **options: Any) -> Path:
+    return _execute(ImportSpec, name=name, file=file, **options).path
+
+
+@_takes(AuditSpec)
+def audit(runs: PathLike | Sequence[PathLike] = (), **options: Any) -> Audit:
+    return _execute(AuditSpec, runs=runs, **options)
 
 
 @_takes(PredictSpec)

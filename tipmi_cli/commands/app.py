@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import typer
 
+from tipmi_cli.auditing.spec import AuditSpec
 from tipmi_cli.commands.flags import command
-from tipmi_cli.deployment.specs import ExportSpec, InspectSpec, PredictSpec
+from tipmi_cli.deployment.specs import ExportSpec, ImportSpec, InspectSpec, PredictSpec
 from tipmi_cli.errors import Failure, UserError
 from tipmi_cli.evaluation.spec import EvaluateSpec
 from tipmi_cli.methods.specs import BaselineSpec, DistillSpec, MbmSpec, TeachSpec
@@ -18,6 +19,7 @@ from tipmi_cli.studies.specs import DemoSpec, FetchSpec, StudySpec
 
 PANELS: dict[str, list[type[Spec]]] = {
     "Start": [DemoSpec, InspectSpec],
+    "Find shortcuts": [ImportSpec, AuditSpec],
     "Train and compare": [TeachSpec, DistillSpec, MbmSpec, BaselineSpec, EvaluateSpec],
     "Deploy": [PredictSpec, ExportSpec],
     "Experiments": [StudySpec, FetchSpec, SimulateSpec],

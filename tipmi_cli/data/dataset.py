@@ -66,7 +66,7 @@ class Dataset:
     @cached_property
     def examples(self) -> pd.DataFrame:
         """What the source recorded, in the order of `rows`."""
-        return self._all_examples.iloc[self.rows["example"]].reset_index(drop=True)
+        return self.all_examples.iloc[self.rows["example"]].reset_index(drop=True)
 
     @property
     def columns(self) -> dict[str, str]:
@@ -108,7 +108,7 @@ class Dataset:
     @cached_property
     def distinctive(self) -> np.ndarray:
         """For each row, whether an equal input must be a copy of its own."""
-        return self.modality.distinctive(self.source, self._all_examples)[self.rows["example"]]
+        return self.modality.distinctive(self.source, self.all_examples)[self.rows["example"]]
 
     def select(self, split: str, usable: np.ndarray | bool = True) -> np.ndarray:
         """The positions of a split's `usable` rows; of the test rows, only those that are scored."""
@@ -165,7 +165,7 @@ class Dataset:
         }
 
     @cached_property
-    def _all_examples(self) -> pd.DataFrame:
+    def all_examples(self) -> pd.DataFrame:
         if not has_manifest(self.source):
             raise UserError(f"{self.source} is missing. If it is a link, move the --shared folder with the workspace.")
         return pd.read_parquet(self.source / "examples.parquet")
@@ -174,5 +174,5 @@ class Dataset:
         """Loaded once, so that all views of the dataset share one copy on the GPU."""
         if role not in self._values:
             modality = MODALITIES[self.mediator_kind] if role == "mediator" else self.modality
-            self._values[role] = modality.load(role, self.source, self._all_examples)
+            self._values[role] = modality.load(role, self.source, self.all_examples)
         return self._values[role]

@@ -17,6 +17,7 @@ from tipmi_cli.store.fingerprints import bytes_digest, file_digest, fingerprint
 
 SPARE_PREFIX = "spare:"
 OBSERVED_PREFIX = "observed:"
+PROPERTY_PREFIX = "property:"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Examples:
     - `split`: `train`, `val` or `test`. Validation rows are taken from `train` if none are given.
     - `has_mediator`: true by default, if there is a mediator.
     - `scored`: false for rows that may train but are left out of the evaluation.
+    - `input_file`, and `property:NAME` for what only the original image shows, such as its size.
     """
 
     table: pd.DataFrame

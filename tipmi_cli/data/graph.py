@@ -165,8 +165,9 @@ def run_status(path: Path, name: str | None = None) -> Status:
         details, outdated = manifest.details, why_outdated(manifest)
         if (home := Workspace.around(path)) and (reason := _why_stale(manifest, home)):
             return "stale", reason, manifest.warnings
-        detail = f"{details['method']}, {details['model']}, {details['train_rows']:,} training rows"
-        detail += "" if has_weights(path) else ", without weights"
+        detail = f"{details['method']}, {details['model']}"
+        if details["train_rows"] is not None:
+            detail += f", {details['train_rows']:,} training rows" + ", without weights" * (not has_weights(path))
         return "outdated" if outdated else "ok", outdated or detail, manifest.warnings
 
     return _judged("run", name or path.name, judge)

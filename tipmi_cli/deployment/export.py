@@ -1,6 +1,5 @@
 """`export`: a run as one ONNX file that carries its labels, threshold, preprocessing and tokenizer."""
 
-import importlib.util
 import json
 import logging
 import warnings
@@ -19,6 +18,7 @@ from tipmi_cli.methods.runs import MEDIATOR_FOLDER, Run
 from tipmi_cli.modalities.base import Interface
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.compute import Compute
+from tipmi_cli.models.imported import need_onnx
 from tipmi_cli.progress import say
 from tipmi_cli.store.workspace import Workspace
 from tipmi_cli.store.writing import refuse_to_overwrite, replacing
@@ -52,8 +52,7 @@ def export(spec: ExportSpec) -> Path:
             f"{path} is a mediator bottleneck model: two networks in a chain, which cannot be exported. "
             "Score with `tipmi predict`, or export a student or a baseline."
         )
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise UserError('Exporting needs the `onnx` extra. Run `pip install ".[onnx]"` in the tipmi checkout.')
+    need_onnx("Exporting")
     import onnx
 
     refuse_to_overwrite(out, _is_an_export, "pass another --out")

@@ -38,8 +38,10 @@ def open_run(path: Path) -> runs.Run:
     """A stale run still works, since it needs nothing but its folder; its user should know all the same."""
     if (status := run_status(path)).status == "damaged":
         raise UserError(str(status))
+    if (run := runs.read_run(path)).imported:
+        raise UserError(f"{path} was imported, for `audit` and `evaluate`. To predict with it, use its own library.")
     status.show()
-    return runs.read_run(path)
+    return run
 
 
 def reader_of(run: runs.Run) -> Modality:

@@ -1,10 +1,10 @@
 """The options of `predict`, `export` and `inspect`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tipmi_cli.errors import UserError
-from tipmi_cli.spec import ComputeSpec, NameOrPath, Names, Spec, Table, option
+from tipmi_cli.spec import ArtifactSpec, ComputeSpec, NameOrPath, Names, Spec, Table, option
 
 
 def a_run() -> Any:
@@ -51,6 +51,25 @@ class ExportSpec(Spec):
     def check(self) -> None:
         if self.out.suffix.lower() != ".onnx":
             raise UserError(f"--out takes the name of an .onnx file, not {self.out}.")
+
+
+class ImportSpec(ArtifactSpec):
+    """Bring in your own model, or its scores, as a run for `audit` and `evaluate`."""
+
+    command = "import"
+    stage = "deployment.importing:import_run"
+
+    name: str = option("The name to save it under.", ..., positional=True, metavar="NAME")
+    file: Table = option(
+        "A table of scores, an ONNX file, or a timm or Hugging Face classifier's folder.",
+        ...,
+        positional=True,
+        metavar="FILE",
+    )
+    classes: Names | None = option("The class of each output, if the model does not say.", metavar="NAME[,NAME...]")
+    pixels: Literal["imagenet", "0-1", "0-255"] | None = option("How an ONNX model of floats wants its pixels.")
+    encoding: str = option("The table's text encoding, such as cp1252 or utf-16.", "utf-8", metavar="NAME")
+    device: str = option("auto, cpu, cuda or cuda:N.", "auto")
 
 
 class InspectSpec(Spec):

@@ -73,7 +73,7 @@ def evaluate_runs(spec: EvaluateSpec) -> Evaluation:
         for_each_run(lambda run: _predictions(run, tested)).to_parquet(draft / "predictions.parquet")
         for table in ("shifts", "groups", "by", "confusion", "differences"):
             write_csv(getattr(evaluation, table), draft / f"{table}.csv")
-        write_report(replace(evaluation, folder=draft), dataset, scored, spec.samples)
+        write_report(replace(evaluation, folder=draft), dataset, tested, scored, spec.samples)
         write_tables(evaluation.summary, headline_table(evaluation.summary), draft / "summary")
     for line in [*map("Warning: {}".format, evaluation.warnings), *map("Note: {}".format, evaluation.notes)]:
         say(line)

@@ -1,5 +1,6 @@
 """The paper's figure: AUROC against the shortcut's correlation with the label at test time."""
 
+import io
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
@@ -17,6 +18,8 @@ MARKERS = "osD^vP"
 DASHES = ["-", "--", ":"]
 PANELS_PER_ROW = 3
 SAME_TIE = 0.02
+# A user's label such as $x$ is text, not mathematics.
+STYLE: Any = {"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9}
 
 
 @dataclass(frozen=True)
@@ -60,12 +63,31 @@ def write_figure(panels: list[Panel], stem: Path) -> bytes | None:
     """Write STEM.png and STEM.pdf and return the PNG, if there are panels."""
     if not panels:
         return None
-    # A user's label such as $x$ is text, not mathematics.
-    with matplotlib.rc_context({"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9}):
+    with matplotlib.rc_context(STYLE):
         figure = _draw(panels)
         for suffix in (".pdf", ".png"):
             figure.savefig(stem.with_suffix(suffix), dpi=150)
     return stem.with_suffix(".png").read_bytes()
+
+
+def calibration_figure(curves: dict[str, pd.DataFrame], axis: str) -> bytes:
+    """A PNG of each run's `said` and `seen` shares."""
+    with matplotlib.rc_context(STYLE):
+        figure, styles = Figure(figsize=(4.8, 3.3), layout="constrained"), _styles(list(curves))
+        axes = figure.add_subplot(xlabel=axis, ylabel="Share of examples where it is so")
+        axes.plot([0, 1], [0, 1], color="grey", linewidth=1)
+        lines = [axes.plot(it["said"], it["seen"], markersize=3.5, **styles[run])[0] for run, it in curves.items()]
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.legend(lines, list(curves), loc="outside right upper", frameon=False)
+        figure.savefig(content := io.BytesIO(), format="png", dpi=150)
+    return content.getvalue()
+
+
+def _styles(names: list[str]) -> dict[str, dict[str, Any]]:
+    return {
+        name: {"color": colour, "marker": marker, "linestyle": DASHES[number // len(COLOURS) % len(DASHES)]}
+        for number, (name, colour, marker) in enumerate(zip(names, cycle(COLOURS), cycle(MARKERS)))
+    }
 
 
 def _draw(panels: list[Panel]) -> Figure:
@@ -73,11 +95,7 @@ def _draw(panels: list[Panel]) -> Figure:
     rows = -(-len(panels) // columns)
     figure = Figure(figsize=(3.9 * columns + 1.4, 3.3 * rows), layout="constrained")
     names = list(dict.fromkeys(name for panel in panels for name in panel.curves["name"]))
-    styles: dict[str, dict[str, Any]] = {
-        name: {"color": colour, "marker": marker, "linestyle": DASHES[number // len(COLOURS) % len(DASHES)]}
-        for number, (name, colour, marker) in enumerate(zip(names, cycle(COLOURS), cycle(MARKERS)))
-    }
-    lines = {}
+    styles, lines = _styles(names), {}
     for number, panel in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, number, title=panel.title, xlabel=panel.axis, ylabel="AUROC")
         for name, curve in panel.curves.sort_values("p").groupby("name"):

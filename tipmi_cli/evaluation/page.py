@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,6 +24,8 @@ class Sample:
     caption: str
     content: bytes | str
     """A PNG, or text."""
+    heading: str = ""
+    """Starts a new row."""
 
 
 @dataclass(frozen=True)
@@ -34,14 +37,15 @@ class Section:
     samples: list[Sample] = field(default_factory=list)
 
 
-def write_page(path: Path, title: str, notes: list[str], sections: list[Section]) -> None:
+def write_page(path: Path, title: str, notes: list[str], sections: list[Section], lead: Sequence[str] = ()) -> None:
+    """`lead` has the sentences that it opens with."""
     environment = Environment(
         loader=PackageLoader("tipmi_cli.evaluation", "."), autoescape=True, undefined=StrictUndefined
     )
     environment.filters["png"] = lambda content: "data:image/png;base64," + base64.b64encode(content).decode()
     environment.filters["as_text"] = as_text
     page = environment.get_template("page.html").render(
-        title=title, notes=notes, sections=sections, version=__version__, max_rows=MAX_ROWS
+        title=title, lead=lead, notes=notes, sections=sections, version=__version__, max_rows=MAX_ROWS
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")

@@ -1,20 +1,20 @@
 """What an evaluation holds and shows: its tables, its report, its figure and its lines in the terminal."""
 
-import io
 import json
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from tipmi_cli.data.dataset import Dataset
+from tipmi_cli.evaluation.examples import calibration_section, mistakes_section, samples_of
 from tipmi_cli.evaluation.figures import slices, write_figure
 from tipmi_cli.evaluation.measures import HEADLINES, MATRIX_CLASSES, SMALL_CELL, ScoredRun
-from tipmi_cli.evaluation.page import Sample, Section, as_text, terminal, with_spread, write_page
-from tipmi_cli.evaluation.shifts import Ties
+from tipmi_cli.evaluation.page import Section, as_text, terminal, with_spread, write_page
+from tipmi_cli.evaluation.shifts import ScoredRows, Ties
 from tipmi_cli.notebook import html_view
 
 
@@ -53,8 +53,7 @@ class Evaluation:
 ROBUSTNESS = [*HEADLINES[:-1], "worst_group_accuracy", "flip_rate"]
 CLASSIFICATION = ["auroc_test", "auprc", "accuracy", "sensitivity", "specificity", "macro_f1", "calibration_error"]
 TEACHER = ["teacher", "teacher_auroc_train", "teacher_auroc_test"]
-SAMPLES = 8
-SAMPLE_CHARACTERS = 400
+SAMPLES, MOST_SHOWN = 8, 4
 LEGEND = (
     "auroc_source has the shortcuts as in training, auroc_independent has them unrelated to the label, and auroc_worst "
     "is the lowest over all shifts. flip_rate is the share of examples whose class changes with a shortcut. "
@@ -80,7 +79,9 @@ def headline_table(summary: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**intervals)
 
 
-def write_report(evaluation: Evaluation, dataset: Dataset, runs: list[ScoredRun], samples: bool | None) -> None:
+def write_report(
+    evaluation: Evaluation, dataset: Dataset, tested: ScoredRows, runs: list[ScoredRun], samples: bool | None
+) -> None:
     summary = evaluation.summary
     figure = write_figure(slices(evaluation.shifts, "run", evaluation.trained_at), evaluation.folder / "shifts")
     sections = [
@@ -122,10 +123,45 @@ def write_report(evaluation: Evaluation, dataset: Dataset, runs: list[ScoredRun]
     ]
     sections += [Section(title, text, table) for title, text, table in tables if len(table)]
     settings = {"dataset": dataset.manifest.settings} | {run.name: run.manifest.settings for run in runs}
-    sections += [sample_section(dataset, samples), Section("Settings", table=settings_table(settings))]
-    write_page(
-        evaluation.folder / "report.html", "tipmi evaluation", [*evaluation.warnings, *evaluation.notes], sections
+    # Each example with its shortcuts as they were drawn.
+    positions = tested.table["position"].to_numpy()
+    drawn = (
+        tested.table[list(dataset.shortcuts)].to_numpy() == dataset.rows[list(dataset.shortcuts)].to_numpy()[positions]
     )
+    units = np.flatnonzero(drawn.all(1))
+    probabilities, labels = {run.name: run.probabilities[units] for run in runs}, tested.labels[units]
+    sections.append(calibration_section(probabilities, labels, dataset.target))
+    notes = [*evaluation.warnings, *evaluation.notes]
+    if dataset.public if samples is None else samples:
+        inputs = dataset.inputs(positions[units])
+        sections += [mistakes_section(*it, inputs, labels, dataset) for it in list(probabilities.items())[:MOST_SHOWN]]
+        notes += ["This page shows your data, which may be patient data. --no-samples leaves it out."] * (
+            not dataset.public
+        )
+    sections += [sample_section(dataset, samples), Section("Settings", table=settings_table(settings))]
+    write_page(evaluation.folder / "report.html", "tipmi evaluation", notes, sections, _in_words(evaluation, dataset))
+
+
+def _in_words(evaluation: Evaluation, dataset: Dataset) -> list[str]:
+    summary, names = (
+        evaluation.summary.set_index("run"),
+        " and ".join(repr(it.name) for it in dataset.shortcuts.values()),
+    )
+    shifted = {
+        "auroc_worst": f"when the tie of {names} to the label is at its worst",
+        "auroc_independent": f"when the label no longer goes with {names}",
+    }
+    column = next((name for name in shifted if summary[name].notna().all()), "auroc_test")
+    if summary[column].isna().all():
+        return []
+    best, reference = summary[column].idxmax(), _reference(evaluation.summary)
+    said = []
+    for run in dict.fromkeys([reference, best]):
+        own = summary.loc[run]
+        later = f", and {own[column]:.2f} {shifted[column]}" if column in shifted else ""
+        said.append(f"The run {run} has an AUROC of {own['auroc_test']:.2f} on the test rows{later}.")
+    said[-1] += f" That is the best of the {len(summary)} runs." * (len(summary) > 1)
+    return [*said, f"To see what it leans on: tipmi audit {shlex.quote(best)}"]
 
 
 def group_table(groups: pd.DataFrame, column: str, dataset: Dataset) -> pd.DataFrame:
@@ -153,17 +189,14 @@ def sample_section(dataset: Dataset, wanted: bool | None, title: str = "Sample i
     rows = dataset.rows.iloc[dataset.select("train")].sample(frac=1, random_state=0)
     turn = rows.groupby(["label", *dataset.shortcuts]).cumcount()
     rows = rows.loc[turn.sort_values(kind="stable").index[:SAMPLES]].sort_values(["label", *dataset.shortcuts])
-    shown = dataset.modality.show(dataset.inputs(rows.index.to_numpy()), dataset.input["preprocessing"])
-    contents = list(map(_embedded, shown))
     captions = [
         ", ".join(
             [dataset.classes[row["label"]], *(f"{s.name} {s.values[row[v]]}" for v, s in dataset.shortcuts.items())]
         )
         for _, row in rows.iterrows()
     ]
-    return Section(
-        title, "Training inputs as models see them.", samples=list(map(Sample, captions, contents, strict=True))
-    )
+    samples = samples_of(dataset.inputs(rows.index.to_numpy()), captions, dataset)
+    return Section(title, "Training inputs as models see them.", samples=samples)
 
 
 def _confusion(table: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
@@ -191,12 +224,3 @@ def _against_reference(evaluation: Evaluation) -> pd.DataFrame:
     rows = rows.assign(text=with_spread(rows, "difference", "low", "high"))
     table = rows.pivot(index="run", columns="metric", values="text")
     return table[[name for name in headlines(evaluation.summary) if name in table]].reset_index()
-
-
-def _embedded(sample: np.ndarray | str) -> bytes | str:
-    if isinstance(sample, str):
-        return sample[:SAMPLE_CHARACTERS] + "..." * (len(sample) > SAMPLE_CHARACTERS)
-    image, content = Image.fromarray(sample), io.BytesIO()
-    image.thumbnail((256, 256))
-    image.save(content, "png")
-    return content.getvalue()

@@ -14,13 +14,13 @@ from tipmi_cli.data.graph import Graph, run_status
 from tipmi_cli.errors import Failure, UserError
 from tipmi_cli.evaluation.measures import ScoredRun
 from tipmi_cli.evaluation.shifts import paintings
-from tipmi_cli.methods.runs import SEEN_FILE, Run, load_model, read_run
-from tipmi_cli.methods.soft_labels import VALIDATION_FOLD, fold_logits, logit_columns
+from tipmi_cli.methods.runs import SEEN_FILE, Run, read_run
+from tipmi_cli.methods.soft_labels import VALIDATION_FOLD, fold_logits, logit_columns, mean_logits
 from tipmi_cli.modalities.values import Values
 from tipmi_cli.models.compute import choose_compute
 from tipmi_cli.progress import track
 from tipmi_cli.spec import ComputeSpec
-from tipmi_cli.store.manifest import has_manifest, is_whole, read_manifest
+from tipmi_cli.store.manifest import has_manifest, is_whole
 from tipmi_cli.store.workspace import Workspace
 from tipmi_cli.store.writing import replacing
 from tipmi_cli.tables.cells import value_key
@@ -57,7 +57,7 @@ class Scorer:
             # Opened afresh, so that its weights leave the memory before the next run's are read.
             fresh = read_run(run.path, cached=True)
             probabilities = [
-                fresh.probabilities(inputs, self.compute)
+                fresh.target.link(fresh.logits_of(self.dataset, self.test, inputs, self.compute))
                 for inputs in track(self._painted, f"Scoring {run.path.name}", len(self._painted))
             ]
             if not np.isfinite(np.stack(probabilities)).all():
@@ -73,11 +73,8 @@ class Scorer:
             return {}
         key = run.manifest.details["teacher_fingerprint"]
         if key not in self._teachers and Graph(home).of_teacher(name).usable:
-            folds, probabilities = home.folds(name), np.full((len(self.test), dataset.target.outputs), np.nan)
-            if (taught := dataset.with_mediator[self.test]).any():
-                mediators = dataset.mediators(self.test[taught], read_manifest(folds[0], "teacher").settings["view"])
-                logits = np.mean([load_model(fold, True).logits(mediators, self.compute) for fold in folds], axis=0)
-                probabilities[taught] = dataset.target.link(logits)
+            folds = home.folds(name)
+            probabilities = dataset.target.link(mean_logits(folds, dataset, self.test, self.compute))
             soft = fold_logits(folds).merge(dataset.rows[["id", "label"]], on="id")
             soft = soft[soft["fold"] != VALIDATION_FOLD]
             scores = dataset.target.link(soft[logit_columns(dataset.classes)].to_numpy())
@@ -103,7 +100,7 @@ def choose_runs(workspace: Workspace, names: Sequence[str]) -> tuple[dict[str, R
             runs[status.name] = read_run(path)
             warnings += status.findings()
         else:
-            refusals.append(f"{status} Train it again with --force to evaluate it.")
+            refusals.append(f"{status} Train it again with --force to use it.")
     if refusals and (names or not runs):
         raise UserError(" ".join(refusals))
     return runs, [*refusals, *warnings]

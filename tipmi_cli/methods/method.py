@@ -98,6 +98,8 @@ class Method:
     mediators: Literal["none", "masks", "any"] = "none"
     """Which it sees. With `any`, it needs one for each training row."""
     from_l2: bool = False
+    whole: bool = False
+    """Whether it must train the whole network."""
     adjust: Callable[[dict[str, Any]], dict[str, Any]] = lambda recipe: {}
     """Its own training defaults, given the recipe's."""
     networks: Callable[[Any, Shape], list[str]] = lambda spec, shape: [spec.model]
@@ -110,7 +112,9 @@ class Method:
     def resolve[Resolved: RunSpec](self, spec: Resolved, shape: Shape) -> tuple[Resolved, list[str]]:
         """The spec with its defaults filled in, and every model that the method loads, those that it trains first."""
         spec.idle(self.options)
-        recipe = recipe_for(spec, shape)
+        if self.whole and spec.tune == "head":
+            raise UserError(f"{spec.method_name} shapes the whole network, so it cannot take --tune head.")
+        recipe = recipe_for(spec.changed(tune="all") if self.whole else spec, shape)
         resolved = spec.filled({**recipe, **self.adjust(recipe), **self.options})
         models = self.networks(resolved, shape)
         if self.mediators == "any":

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tipmi_cli.data.dataset import Dataset
+from tipmi_cli.methods.imported import METHOD, Imported
 from tipmi_cli.modalities.values import Values
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.bottlenecks import MediatorModel
@@ -61,6 +63,10 @@ class Run:
     def model(self) -> Model:
         return load_model(self.path, self.cached)
 
+    @cached_property
+    def imported(self) -> Imported | None:
+        return Imported(self.path, self.manifest.details) if self.manifest.details["method"] == METHOD else None
+
     @property
     def classes(self) -> list[str]:
         return self.manifest.details["classes"]
@@ -78,7 +84,13 @@ class Run:
         return self.manifest.details.get("offsets")
 
     def logits(self, values: Values, compute: Compute) -> np.ndarray:
-        return self.model.logits(values, compute)
+        return (self.imported or self.model).logits(values, compute)
+
+    def logits_of(self, dataset: Dataset, positions: np.ndarray, values: Values, compute: Compute) -> np.ndarray:
+        """For the inputs `values` of a dataset's rows, which an imported run looks up or reads from their files."""
+        if self.imported:
+            return self.imported.logits_of(dataset, positions, values, compute)
+        return self.logits(values, compute)
 
     def probabilities(self, values: Values, compute: Compute) -> np.ndarray:
         return self.target.link(self.logits(values, compute))

@@ -10,7 +10,9 @@ import pandas as pd
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.data.graph import Graph, origin_of
 from tipmi_cli.errors import UserError, some
+from tipmi_cli.methods.runs import load_model
 from tipmi_cli.methods.teacher_quality import describe_quality
+from tipmi_cli.models.compute import Compute
 from tipmi_cli.progress import say
 from tipmi_cli.store.fingerprints import bytes_digest, file_digest
 from tipmi_cli.store.manifest import is_whole, read_manifest
@@ -23,6 +25,8 @@ from tipmi_cli.tables.records import find_column
 
 LOGITS_FILE = "logits.parquet"
 VALIDATION_FOLD = -1
+LABEL_MARGIN = 3.0
+"""Of a class's logit over the others, where a label stands in for a teacher."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,23 @@ def fold_logits(folds: list[Path]) -> pd.DataFrame:
     """Each training row from the fold that held it out, and each validation row as the mean of them all."""
     table = pd.concat([pd.read_parquet(fold / LOGITS_FILE) for fold in folds])
     return table.groupby(["id", "fold"], sort=False, as_index=False).mean()
+
+
+def mean_logits(folds: list[Path], dataset: Dataset, positions: np.ndarray, compute: Compute) -> np.ndarray:
+    """The folds' mean for rows that none of them trained on, with NaN where there is no mediator."""
+    logits = np.full((len(positions), dataset.target.outputs), np.nan)
+    if (taught := dataset.with_mediator[positions]).any():
+        mediators = dataset.mediators(positions[taught], read_manifest(folds[0], "teacher").settings["view"])
+        logits[taught] = np.mean([load_model(fold, True).logits(mediators, compute) for fold in folds], axis=0)
+    return logits
+
+
+def from_labels(dataset: Dataset) -> SoftLabels:
+    """For a dataset without a mediator."""
+    logits = LABEL_MARGIN * np.eye(dataset.target.outputs, dtype=np.float32)[dataset.rows["label"]]
+    logits[dataset.rows["split"] == "test"] = np.nan
+    warning = "Warning: There is no mediator, so the labels stand in for a teacher and nothing vouches for real signs."
+    return SoftLabels(logits, True, {}, [warning])
 
 
 def assemble(graph: Graph, name: str) -> SoftLabels:

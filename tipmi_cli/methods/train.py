@@ -15,7 +15,7 @@ from tipmi_cli.data.graph import Graph
 from tipmi_cli.errors import UserError
 from tipmi_cli.methods.method import Trained, TrainingData, find_method, number_cells, training_positions
 from tipmi_cli.methods.runs import SEEN_FILE, Model, Run, read_run
-from tipmi_cli.methods.soft_labels import SoftLabels, assemble, choose_teacher, read_soft_labels
+from tipmi_cli.methods.soft_labels import SoftLabels, assemble, choose_teacher, from_labels, read_soft_labels
 from tipmi_cli.methods.specs import DistillSpec, RunSpec
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.compute import Compute, choose_compute
@@ -38,7 +38,9 @@ def train(spec: RunSpec) -> Run:
 def distill(spec: DistillSpec) -> Run:
     graph = Graph(Workspace(spec.work))
     dataset = graph.open_dataset()
-    if spec.soft_labels is None:
+    if spec.soft_labels is None and dataset.mediator is None and spec.plus and not spec.teacher:
+        say((soft := from_labels(dataset)).findings[0])
+    elif spec.soft_labels is None:
         soft = assemble(graph, name := choose_teacher(graph.workspace, spec.teacher))
         graph.of_teacher(name).show()
     else:
@@ -116,7 +118,7 @@ def train_run(name: str, spec: RunSpec, dataset: Dataset, soft: SoftLabels | Non
             **trained.details,
         }
 
-    for reason in reasons(given, spec, shape):
+    for reason in reasons(given.changed(tune=spec.tune) if method.whole else given, spec, shape):
         say(reason)
     train_artifact(artifact, artifact.path.name, spec, models, lambda trainer: method.train(data, trainer, spec), save)
     run = read_run(artifact.path)

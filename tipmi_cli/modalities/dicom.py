@@ -1,4 +1,4 @@
-"""DICOM files as pictures. Headers hold patient data, so none of their text leaves this module."""
+"""DICOM files as pictures. Headers hold patient data, so only the `DEVICE_FIELDS` leave this module."""
 
 import importlib.util
 import logging
@@ -23,6 +23,14 @@ if TYPE_CHECKING:
 
 MAX_PIXELS = 100_000_000
 MAX_INFLATED_BYTES = 256 * 2**20
+
+DEVICE_FIELDS = {
+    "Manufacturer": "maker",
+    "ManufacturerModelName": "model",
+    "Modality": "modality",
+    "ViewPosition": "view",
+    "PhotometricInterpretation": "photometric interpretation",
+}
 
 _silencing = threading.Lock()
 
@@ -79,6 +87,11 @@ def read_dicom(file: Path | BinaryIO) -> Film:
     """A film scaled by its own percentiles, as declared bit depths are often wrong."""
     with _parsed(file) as (dataset, name):
         return Film(stretched(_decode(dataset, name), dataset), _spacing(dataset))
+
+
+def device_fields(path: Path) -> dict[str, str]:
+    with _parsed(path, header_only=True) as (dataset, _):
+        return {f"DICOM {name}": str(dataset.get(tag) or "").strip() for tag, name in DEVICE_FIELDS.items()}
 
 
 def descriptions(file: BinaryIO) -> str:

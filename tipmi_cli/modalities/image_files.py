@@ -11,7 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from tipmi_cli.errors import UserError
-from tipmi_cli.modalities.dicom import is_dicom, is_dicom_file, read_dicom, shown_values
+from tipmi_cli.modalities.dicom import device_fields, is_dicom, is_dicom_file, read_dicom, shown_values
 from tipmi_cli.modalities.shades import Deep
 from tipmi_cli.progress import track
 
@@ -95,6 +95,8 @@ class Picture(NamedTuple):
     """The width and height of the upright original."""
     orientation: int = UPRIGHT
     """The EXIF tag by which it was turned."""
+    device: dict[str, str] | None = None
+    """What a DICOM header says of the machine."""
 
 
 def image_picture(path: Path, size: int) -> Picture:
@@ -102,7 +104,7 @@ def image_picture(path: Path, size: int) -> Picture:
     if is_dicom_file(path):
         values, inverted = shown_values(path)
         pixels = _rgb(Image.fromarray(values), size) if values.dtype == np.uint8 else Deep.of(values, size, inverted)
-        return Picture(pixels, (values.shape[1], values.shape[0]))
+        return Picture(pixels, (values.shape[1], values.shape[0]), device=device_fields(path))
     with opened(path) as image:
         shape, in_deep_colour = image.size, has_deep_colour(image)
         # A JPEG can be decoded at a half, a quarter or an eighth of its size for much less work.
@@ -150,11 +152,25 @@ def _is_image(path: Path) -> bool:
         return False
 
 
-def _rgb(image: Image.Image, size: int) -> np.ndarray:
-    """An 8-bit image as uint8 [size, size, 3], with white behind anything transparent."""
+def whole_picture(path: Path) -> Image.Image:
+    """An image of 8 bits as RGB, upright and at its own size."""
+    if is_dicom_file(path):
+        return Image.fromarray(shown_values(path)[0]).convert("RGB")
+    with opened(path) as image:
+        turn_upright(image)
+        return _opaque(image).convert("RGB")
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    """Grey or RGB, with white behind anything transparent."""
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    small = square(image if image.mode in ("L", "RGB") else image.convert("RGB"), size)
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _rgb(image: Image.Image, size: int) -> np.ndarray:
+    """An 8-bit image as uint8 [size, size, 3]."""
+    small = square(_opaque(image), size)
     return np.asarray(small if small.mode == "RGB" else small.convert("RGB"))
 
 

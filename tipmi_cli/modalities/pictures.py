@@ -43,6 +43,8 @@ class Stored:
     preprocessing: dict[str, dict[str, Any]]
     """By role: what `predict` needs to read further files alike."""
     notes: dict[str, Any]
+    originals: list[dict[str, Any]]
+    """Of each input image: what storing it loses."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Pictures:
                 f"{len(self.rows):,} rows at --size {self.size} need {needed / 2**30:,.1f} GB, and "
                 f"{free / 2**30:,.1f} GB is free. Pass a smaller --size, or a --work on another disk."
             )
-        empty = []
+        empty, originals = [], []
         readers: dict[str, dict[str, Any]] = {}
         with ExitStack() as stack:
             arrays = [
@@ -89,6 +91,10 @@ class Pictures:
                 for column in self.columns
             ]
             for row, pictures in self._decoded(problems):
+                if isinstance(first := pictures[0], Picture) and self.columns[0].role == "input":
+                    width, height = first.shape
+                    sizes = {"original size": (width * height) ** 0.5, "original shape": width / height}
+                    originals.append(sizes | (first.device or {}))
                 for array, picture in zip(arrays, pictures, strict=True):
                     array.append(row, picture.pixels if picture else None)
                     if isinstance(picture, Mask) and not picture.pixels.any():
@@ -107,7 +113,7 @@ class Pictures:
                 )
                 raise UserError(f"Every mask in --mediator is empty. {remedy}.")
             say(f"{len(empty):,} masks are empty, and are taken to mean that there is no object: {spans(empty)[:200]}")
-        return Stored(readers, {"empty_masks": len(empty)} if empty else {})
+        return Stored(readers, {"empty_masks": len(empty)} if empty else {}, originals)
 
     def _decoded(self, problems: Problems) -> Iterator[tuple[int, list[Picture | Mask | None]]]:
         if not self.columns:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tipmi_cli.errors import some
-from tipmi_cli.modalities.values import Images, Texts, Values
+from tipmi_cli.modalities.values import Numbers, Texts, Values
 from tipmi_cli.parallel import in_threads
 from tipmi_cli.progress import track
 
@@ -26,6 +26,7 @@ COMPARATIVES = {
     "noise": ("smoother", "noisier"),
     "darkness of the corners": ("lighter in the corners", "darker in the corners"),
     "text length": ("shorter", "longer"),
+    "gaps in the input": ("more complete", "less complete"),
 }
 NOTABLE = 0.8
 """Cohen's large effect."""
@@ -33,11 +34,11 @@ SAMPLE, WORDS = 2000, 5
 
 
 def properties(values: Values) -> pd.DataFrame:
-    """A row for each input. Numbers have no columns, being properties already."""
+    """A row for each input."""
     if isinstance(values, Texts):
         return pd.DataFrame({"text length": [float(len(text)) for text in values.texts]})
-    if not isinstance(values, Images):
-        return pd.DataFrame(index=range(len(values)))
+    if isinstance(values, Numbers):
+        return pd.DataFrame({"gaps in the input": np.isnan(values.array).sum(1, dtype=float)})
     import torch
 
     batches = torch.arange(len(values)).split(max(1, BATCH_PIXELS // values.size**2))

@@ -61,6 +61,11 @@ class Images:
         store = Store(array)
         return Images(len(array), array.shape[1], lambda rows, device: store.take(rows, device).permute(0, 3, 1, 2))
 
+    @staticmethod
+    def of_batch(batch: Tensor) -> Images:
+        """From what `load` gives."""
+        return Images.of(batch.permute(0, 2, 3, 1).cpu().numpy())
+
     def __len__(self) -> int:
         return self.count
 

@@ -51,7 +51,7 @@ def load_transformer(auto_class: str, folder: Path, pretrained: bool, reads: str
 
 def load_tokenizer(folder: Path) -> Any:
     with reading(folder):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         # Without its files, a tokenizer loads with no words at all and reads every text as unknown tokens.
         if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
             raise FileNotFoundError("it has no tokenizer files")

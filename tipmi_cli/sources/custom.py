@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tipmi_cli.data.examples import Examples, Source
+from tipmi_cli.data.examples import PROPERTY_PREFIX, Examples, Source
 from tipmi_cli.errors import UserError, some
 from tipmi_cli.modalities.base import Column, Kind
 from tipmi_cli.modalities.kinds import MODALITIES, decide_kind
@@ -103,7 +103,11 @@ def custom_source(spec: CustomSpec) -> Source:
         stored = pictures.store(folder, problems)
         done = read | {role: replace(read[role], preprocessing=it) for role, it in stored.preprocessing.items()}
         values = store_backgrounds(backgrounds, folder, size) if backgrounds else []
-        return Examples(rows, classes, done["input"], done.get("mediator"), observed, spare, values, stored.notes)
+        found = rows
+        if stored.originals:
+            found = rows.join(pd.DataFrame(stored.originals, rows.index).add_prefix(PROPERTY_PREFIX))
+            found["input_file"] = [str(file.absolute()) for file in read["input"].files or () if file]
+        return Examples(found, classes, done["input"], done.get("mediator"), observed, spare, values, stored.notes)
 
     if not pictures.all_exist():
         refuse_problems()

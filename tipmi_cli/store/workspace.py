@@ -35,6 +35,10 @@ class Workspace:
         return self.root / "evaluation"
 
     @property
+    def audit(self) -> Path:
+        return self.root / "audit"
+
+    @property
     def simulation(self) -> Path:
         return self.root / "simulation"
 

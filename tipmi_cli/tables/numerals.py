@@ -88,8 +88,10 @@ def decimal_marks(table: pd.DataFrame, columns: Mapping[str, Numerals], known: M
     return marks
 
 
-def read_numerals(numerals: Numerals, mark: str | None, problems: Problems, training: bool = False) -> np.ndarray:
-    """float32, NaN for gaps. With `training`, messages name the options of `prepare custom`."""
+def read_numerals(
+    numerals: Numerals, mark: str | None, problems: Problems, training: bool = False, dtype: type = np.float32
+) -> np.ndarray:
+    """NaN for gaps. With `training`, messages name the options of `prepare custom`."""
     cells = numerals.cells
     first, second = (numerals.by_point, numerals.by_comma)[:: -1 if mark == "," else 1]
     values = np.where(np.isnan(first), second, first)
@@ -105,14 +107,14 @@ def read_numerals(numerals: Numerals, mark: str | None, problems: Problems, trai
         remedy = "For a gap, leave the cell empty." + " For categories, name the column in --categories." * training
         for row, cell in cells[~readable & ~is_gap(cells) & ~report_errors(cells, problems)].items():
             problems.add(row, f"{cell[:40]!r} in {cells.name!r} is not a usable {wanted}. {remedy}")
-    return np.where(readable, values, np.nan).astype(np.float32)
+    return np.where(readable, values, np.nan).astype(dtype)
 
 
-def read_measurements(table: pd.DataFrame, problems: Problems) -> np.ndarray:
-    """float32 [N, columns] of a table that holds only numbers."""
+def read_measurements(table: pd.DataFrame, problems: Problems, dtype: type = np.float32) -> np.ndarray:
+    """[N, columns] of a table that holds only numbers."""
     columns = {str(name): Numerals.of(cells) for name, cells in table.items()}
     marks = decimal_marks(table, columns, {})
-    return np.column_stack([read_numerals(it, marks.get(name), problems) for name, it in columns.items()])
+    return np.column_stack([read_numerals(it, marks.get(name), problems, dtype=dtype) for name, it in columns.items()])
 
 
 def whole_numbers(cells: pd.Series) -> pd.Series:

@@ -83,13 +83,14 @@ class Classes:
         with np.errstate(invalid="ignore"):
             figures |= self._rates(right, actual, claimed)
         figures["brier"] = np.average(squared_errors(probabilities, labels), weights=weights)
-        figures["calibration_error"] = calibration_error(probabilities, self._claimed(probabilities), labels, weights)
+        figures["calibration_error"] = calibration_error(probabilities, self.claimed(probabilities), labels, weights)
         return {name: float(value) for name, value in figures.items()}
 
     def _rates(self, right: np.ndarray, actual: np.ndarray, claimed: np.ndarray) -> dict[str, float]:
         return {"macro_f1": (2 * right / (actual + claimed))[actual > 0].mean()}
 
-    def _claimed(self, probabilities: np.ndarray) -> np.ndarray:
+    def claimed(self, probabilities: np.ndarray) -> np.ndarray:
+        """For each row, the class whose probability is checked for calibration."""
         return probabilities.argmax(1)
 
 
@@ -121,7 +122,7 @@ class TwoClasses(Classes):
     def _rates(self, right: np.ndarray, actual: np.ndarray, claimed: np.ndarray) -> dict[str, float]:
         return {"sensitivity": right[1] / actual[1], "specificity": right[0] / actual[0]}
 
-    def _claimed(self, probabilities: np.ndarray) -> np.ndarray:
+    def claimed(self, probabilities: np.ndarray) -> np.ndarray:
         return np.ones(len(probabilities), int)
 
 

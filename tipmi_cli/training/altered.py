@@ -48,8 +48,8 @@ def altered_in_advance(body: Frozen, pixels: Feed, size: int, train: Tensor, see
         parts += [(version, batches[at : at + step]) for at in range(0, len(batches), step)]
     for number, (version, part) in track(enumerate(parts), "Computing the features of altered images", len(parts)):
         torch.manual_seed(derived_seed(seed, number, "part"))
-        images = torch.cat([pixels.load(rows) for rows in part]).permute(0, 2, 3, 1).cpu().numpy()
-        features[version, torch.cat(part).numpy()] = body.features(Images.of(images), compute)
+        images = Images.of_batch(torch.cat([pixels.load(rows) for rows in part]))
+        features[version, torch.cat(part).numpy()] = body.features(images, compute)
     store = Store(features.reshape(-1, body.width))
     return replace(
         pixels, load=lambda rows: store.take(rows + pixels.count * torch.randint(VERSIONS, rows.shape), compute.device)

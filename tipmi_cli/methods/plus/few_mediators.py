@@ -10,14 +10,14 @@ import torch
 from tipmi_cli.methods.losses import centred, fit_l2
 from tipmi_cli.methods.method import TrainingData
 from tipmi_cli.methods.plus.images import context_swap
+from tipmi_cli.methods.soft_labels import LABEL_MARGIN
 from tipmi_cli.modalities.values import Images
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.progress import followed_by, say
 from tipmi_cli.training.trainer import Trainer
 
-LEAST_MARGIN = 3.0
-"""Of a class's logit over the next. A teacher of few rows is unsure, but the labels are as good as ever."""
-MOST_RELIANCE = 0.25
+MOST_RELIANCE, MOST_RELIANCE_OF_A_HEAD = 0.25, 0.75
+"""A head has lost the shortcuts that were found, and what is left is partly real: skin lesions' context counts 0.5."""
 PROBE_BATCH, PROBE_BATCHES = 32, 6
 
 
@@ -29,7 +29,8 @@ def completed_logits(data: TrainingData) -> np.ndarray:
     own = np.eye(data.target.outputs, dtype=np.float32)
     means: np.ndarray = pd.DataFrame(logits[data.train]).groupby(labels[data.train]).mean().to_numpy()
     margins = means.diagonal() - np.where(own, -np.inf, means).max(1)
-    raised = means + own * (LEAST_MARGIN - margins).clip(0).mean() / 2
+    # A teacher of few rows is unsure, but the labels are as good as ever.
+    raised = means + own * (LABEL_MARGIN - margins).clip(0).mean() / 2
     return raised[labels] + np.nan_to_num(logits - means[labels])
 
 
@@ -49,7 +50,7 @@ def rows_for_masks(data: TrainingData, trainer: Trainer, student: Callable[[], C
         probe = student() if frozen else fit_l2(replace(data, train=others), trainer.for_head(len(others)), stage)
     reliance = context_reliance(probe, data, trainer, masked)
     say(f"To a first model, the context of a mask counts {reliance:.0%} as much as the object.")
-    if reliance <= MOST_RELIANCE:
+    if reliance <= (MOST_RELIANCE_OF_A_HEAD if frozen else MOST_RELIANCE):
         return None
     # Repeated, so that each meets as many contexts as the steps allow.
     return masked if len(masked) >= len(others) else np.resize(masked, len(data.train))
@@ -63,7 +64,7 @@ def context_reliance(probe: Classifier, data: TrainingData, trainer: Trainer, ma
     for _ in range(PROBE_BATCHES):
         objects.append(rows := random.permutation(masked)[:PROBE_BATCH])
         swapped = swap(data.inputs.load(torch.tensor(rows), torch.device("cpu")), torch.tensor(rows))
-        logits.append(centred(probe.map(Images.of(swapped.permute(0, 2, 3, 1).numpy()), trainer.compute)).numpy())
+        logits.append(centred(probe.map(Images.of_batch(swapped), trainer.compute)).numpy())
     classes: np.ndarray = np.eye(data.target.outputs)[data.labels[np.stack(objects)]]
     parts: list[np.ndarray] = [classes, np.roll(classes, 1, axis=1), np.stack(logits)]
     own, context, scores = ((part - part.mean((0, 1))).ravel() for part in parts)

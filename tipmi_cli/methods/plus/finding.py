@@ -7,6 +7,7 @@ or is explained by the mediator. The direction and the kinds are fitted in turn,
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
@@ -40,6 +41,9 @@ NEGLIGIBLE = 0.15
 It must then move the witness by under this share of the witness's gap between the classes.
 """
 MOST_EXPLAINED = 0.5
+MOST_WORDS = 100
+WORD_LIMITS = 0.45, 0.2
+"""In place of `LEAST_TIE` and `MOST_EXPLAINED`, since any word, even "not", divides texts into two clear kinds."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,9 @@ class Rows:
         self.labels, self.members = labels, np.eye(labels.max() + 1, dtype=np.float32)[labels]
         self.folds = folds_of(groups)
         self.taught = np.zeros(len(labels), bool) if witness is None else ~np.isnan(witness[:, 0])
-        self.witness = witness if self.taught.any() else None
+        # One that only repeats the label knows nothing of what varies within a class.
+        varies = witness is not None and abs(self.within(witness, self.taught)).max(initial=0) > 1e-3
+        self.witness = witness if varies else None
 
     def means(self, values: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Of each class, [classes, ...]."""
@@ -85,6 +91,11 @@ class Rows:
         own = self.within(score, self.taught)
         return own @ values[self.taught] / (own @ own + 1e-9) * (contrast @ self.means(score, self.taught))
 
+    def explained_share(self, values: np.ndarray) -> float:
+        """Of the differences between the classes' means of `values` [n]."""
+        contrast = (means := self.means(values)) - means.mean()
+        return float(self.witnessed(values, contrast) / (contrast @ means + 1e-12))
+
 
 def folds_of(groups: np.ndarray) -> np.ndarray:
     codes = np.unique(groups, return_inverse=True)[1]
@@ -98,17 +109,21 @@ def find_shortcuts(
     witness: np.ndarray | None,
     fit: np.ndarray,
     known: np.ndarray | None = None,
+    words: Any = None,
 ) -> list[Found]:
     """The strongest first. Only the rows `fit` shape what is found, and every row is scored.
 
     `layers` are features [N, D]. The `witness` is the mediator's logits [N, classes], with NaN where there are none.
-    What the columns of `known` [N, K] explain is not found again.
+    What the columns of `known` [N, K] explain is not found again. `words` are sparse, as from `word_counts`.
     """
     if len(fit) < FEWEST_ROWS:
         return []
-    fit = np.sort(np.random.default_rng(0).permutation(fit)[:MOST_ROWS])
+    fit = _sample(fit)
     rows = Rows(labels[fit], groups[fit], None if witness is None else witness[fit])
     views = [components(view, fit) for view in [*layers, *[np.hstack(layers)] * (len(layers) > 1)]]
+    limits = [(LEAST_TIE, MOST_EXPLAINED)] * len(views)
+    if words is not None and (telling := _telling(words[fit], rows)).any():
+        views, limits = [*views, components(words[:, telling].toarray(), fit)], [*limits, WORD_LIMITS]
     found: list[Found] = []
     explained = np.zeros((len(labels), 0)) if known is None else known
     while len(found) < MOST_FOUND:
@@ -116,7 +131,12 @@ def find_shortcuts(
         slopes = np.linalg.pinv(rows.within(explained[fit])).astype(np.float32)
         left = (view - (explained.astype(np.float32) @ (slopes @ view[fit])) for view in views)
         skew = LEAST_LATER_SKEW if is_tied else LEAST_SKEW
-        passed = [it for view in left for it in _candidates(view, labels, fit, rows, skew)]
+        passed = [
+            it
+            for view, (least_tie, most_explained) in zip(left, limits, strict=True)
+            for it in _candidates(view, labels, fit, rows, skew)
+            if it.tie >= least_tie and rows.explained_share(it.present[fit].astype(float)) <= most_explained
+        ]
         if not passed:
             break
         found.append(max(passed, key=lambda it: it.tie**2 * it.separation))
@@ -124,15 +144,28 @@ def find_shortcuts(
     return found
 
 
+def _telling(words: Any, rows: Rows) -> np.ndarray:
+    """The few that go with the label. Among all words, the rest would drown them."""
+    sizes, shares = rows.members.sum(0)[:, None], words.mean(0)
+    errors = np.sqrt(shares * (1 - shares) * (1 - sizes / sizes.sum()) / sizes.clip(1) + 1e-12)
+    deviations = (abs((words.T @ rows.members).T / sizes.clip(1) - shares) / errors * (sizes > 0)).max(0)
+    return deviations >= max(4, np.sort(deviations)[-MOST_WORDS:].min(initial=np.inf))
+
+
+def _sample(rows: np.ndarray) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
+
+
 def components(features: np.ndarray, fit: np.ndarray) -> np.ndarray:
     """The principal ones of the standardised features, by the rows `fit`."""
     from sklearn.utils.extmath import randomized_svd
 
-    mean, spread = features[fit].mean(0), features[fit].std(0)
+    own = features[_sample(fit)]
+    mean, spread = own.mean(0), own.std(0)
     spread = spread.clip(0.02 * spread.mean() + 1e-12)
-    count = min(COMPONENTS, features.shape[1], len(fit) - 1)
-    axes = randomized_svd((features[fit] - mean) / spread, count, n_iter=2, random_state=0)[2].T / spread[:, None]
-    return features @ axes - mean @ axes
+    count = min(COMPONENTS, features.shape[1], max(1, len(own) - 1))
+    axes = randomized_svd((own - mean) / spread, count, n_iter=2, random_state=0)[2].T / spread[:, None]
+    return (features @ axes - mean @ axes).astype(np.float32)
 
 
 class Detector:
@@ -214,7 +247,7 @@ def _starts(features: np.ndarray, detector: Detector) -> tuple[np.ndarray, np.nd
 
 
 def _candidates(view: np.ndarray, labels: np.ndarray, fit: np.ndarray, rows: Rows, skew: float) -> Iterator[Found]:
-    """Those of one view of the features that pass."""
+    """Those of one view of the features whose two kinds are distinct."""
     view = view - view[fit].mean(0)
     detector = Detector(view[fit], rows)
     start, held = _starts(view[fit], detector)
@@ -227,7 +260,7 @@ def _candidates(view: np.ndarray, labels: np.ndarray, fit: np.ndarray, rows: Row
             else:
                 strong = held[:, at].min() == min(MINORITIES) and separation >= FAINT
                 distinct = strong and _has_tails(mixture.scores[:, at], held[:, at], rows, skew)
-            if distinct and np.ptp(shares[:, at]) >= LEAST_TIE and not _is_explained(chances[:, at], rows):
+            if distinct:
                 scores = (view @ mixture.directions.mean(0)).astype(float)
                 scores[fit] = mixture.scores
                 present = mixture.evidence(scores)[:, at] + logit(shares[:, at].clip(0.02, 0.98))[labels] > 0
@@ -258,8 +291,3 @@ def _is_shared(chances: np.ndarray, rows: Rows) -> bool:
     own, spread = rows.within(chances, rows.taught), rows.within(score, rows.taught)
     most_effect = (abs(own @ spread) + 2 * spread.std() * np.sqrt(own @ own)) / (own @ own + 1e-9)
     return bool(most_effect < NEGLIGIBLE * np.ptp(rows.means(score, rows.taught)))
-
-
-def _is_explained(chances: np.ndarray, rows: Rows) -> bool:
-    contrast = (shares := rows.means(chances)) - shares.mean()
-    return bool(rows.witnessed(chances, contrast) > MOST_EXPLAINED * (contrast @ shares))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,12 +49,13 @@ def known_and_found(data: TrainingData, trainer: Trainer, body: Frozen | None, s
     layers = None if body is None else body.layers(data.inputs, trainer.compute)
     columns = data.shortcuts.copy()
     if columns.isna().any(axis=None):
-        features = components(_plain_features(data.inputs) if layers is None else np.hstack(layers), data.train)
+        features = components(plain_features(data.inputs) if layers is None else np.hstack(layers), data.train)
         columns = columns.apply(_completed, args=(features, data))
     found: list[Found] = []
     if search and layers is not None:
         witness = witness_logits(data.mediators, data.has_mediator, data.soft_labels, data.labels)
-        found = find_shortcuts(layers, data.labels, data.groups, witness, np.arange(len(columns)), design(columns))
+        rows, words = np.arange(len(columns)), words_of(data.inputs)
+        found = find_shortcuts(layers, data.labels, data.groups, witness, rows, design(columns), words)
     said = {}
     for number, it in enumerate(found, 1):
         name = next(name for name in (f"found_{number}" + "_" * more for more in range(99)) if name not in columns)
@@ -62,6 +64,11 @@ def known_and_found(data: TrainingData, trainer: Trainer, body: Frozen | None, s
             describe(it, data.inputs, data.labels, data.target.names),
         )
     return Shortcuts(columns, said)
+
+
+def words_of(inputs: Values) -> Any:
+    """A mean of token features drowns a short phrase in a long text, so the words are searched too."""
+    return word_counts(inputs.texts)[1] if isinstance(inputs, Texts) else None
 
 
 def describe(found: Found, inputs: Values, labels: np.ndarray, classes: list[str]) -> str:
@@ -91,7 +98,7 @@ def _completed(column: pd.Series, features: np.ndarray, data: TrainingData) -> p
     return pd.Series(pd.Categorical.from_codes(np.where(given, codes, guessed), dtype=column.dtype))
 
 
-def _plain_features(values: Values) -> np.ndarray:
+def plain_features(values: Values) -> np.ndarray:
     """For a model without pretrained weights."""
     if isinstance(values, Numbers):
         table = pd.DataFrame(values.array)

@@ -59,7 +59,7 @@ class Suspects:
         batch = inputs.load(torch.tensor(rows), torch.device("cpu"))
         for swap in self.swaps:
             batch = swap(batch, torch.tensor(rows))
-        return Images.of(batch.permute(0, 2, 3, 1).numpy())
+        return Images.of_batch(batch)
 
 
 def train(data: TrainingData, trainer: Trainer, spec: DistillSpec) -> Trained:
@@ -143,8 +143,8 @@ def _rows_for_context(data: TrainingData, trainer: Trainer, spec: DistillSpec) -
 
 
 def _suspects(data: TrainingData, trainer: Trainer, spec: DistillSpec, masks: Images | None) -> Suspects:
-    # What a head could learn of patches and tones shows in its features, and is found there for far less work.
-    idle = trainer.settings.tune == "head" and isinstance(data.inputs, Images)
+    # What a head could learn shows in its features, and is found there for far less work.
+    idle = trainer.settings.tune == "head" and spec.find is not False
     if not (spec.plus and not idle if spec.suspect_swap is None else spec.suspect_swap):
         return Suspects()
     # The patches that a context swap leaves lie on the object, and trading those costs more than they do.

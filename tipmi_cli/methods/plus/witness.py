@@ -13,7 +13,9 @@ BATCH = 512
 PENALTY = 10.0
 
 
-def witness_logits(masks: Values | None, has_mask: np.ndarray, teacher: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def witness_logits(
+    masks: Values | None, has_mask: np.ndarray, teacher: np.ndarray, labels: np.ndarray, fit: np.ndarray | None = None
+) -> np.ndarray:
     """[N, classes], with NaN for gaps: the `teacher`'s logits or, with masks, those of size and shape alone.
 
     A teacher that sees the cut-out object also sees its camera's colour and noise, and would vouch for those.
@@ -26,8 +28,9 @@ def witness_logits(masks: Values | None, has_mask: np.ndarray, teacher: np.ndarr
         parts = [_shapes(masks.load(batch, torch.device("cpu"))) for batch in torch.tensor(rows).split(BATCH)]
         shapes = torch.cat(parts).double().numpy()
         shapes = (shapes - shapes.mean(0)) / (shapes.std(0) + 1e-6)
-        gram = shapes.T @ shapes + PENALTY * np.eye(shapes.shape[1])
-        logits[rows] = shapes @ np.linalg.solve(gram, shapes.T @ np.eye(logits.shape[1])[labels[rows]])
+        own = slice(None) if fit is None else np.isin(rows, fit)
+        gram = shapes[own].T @ shapes[own] + PENALTY * np.eye(shapes.shape[1])
+        logits[rows] = shapes @ np.linalg.solve(gram, shapes[own].T @ np.eye(logits.shape[1])[labels[rows[own]]])
     return logits
 
 

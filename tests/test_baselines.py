@@ -3,12 +3,15 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from scipy.special import log_softmax
 from sklearn.metrics import roc_auc_score
 from toy import baseline_spec, prepare_toy, site, training_data
 
 from tipmi_cli.methods.baselines import dfr, scpm
+from tipmi_cli.methods.baselines.afr import hardness
 from tipmi_cli.methods.method import find_method
 from tipmi_cli.methods.runs import read_run
 from tipmi_cli.modalities.values import Numbers

@@ -18,6 +18,7 @@ from tipmi_cli.training.altered import Swap
 from tipmi_cli.training.trainer import Trainer
 
 SCOUT_SIZE = 48
+POOLING_BATCH = 64
 DETECTORS = 16
 SCOUT_EXAMPLES = 12_000
 SCOUT_SETTINGS = {"lr": 1e-2, "batch_size": 32, "weight_decay": 1e-3, "schedule": "one-cycle", "keep": "last"}
@@ -29,6 +30,10 @@ LARGEST_PATCH = 0.2
 DECOYS = 3
 MOST_TRADED = 0.25
 """A swap that replaces more of an image takes the content too, and what it leaves of the shortcut is all there is."""
+
+
+def _pooled(images: Tensor) -> Tensor:
+    return images if images.shape[-1] == SCOUT_SIZE else adaptive_avg_pool2d(images.float(), SCOUT_SIZE)
 
 
 class Scout(ImageBody):
@@ -46,7 +51,7 @@ class Scout(ImageBody):
 
     def maps(self, images: Tensor) -> Tensor:
         """[B, detectors, 24, 24]."""
-        return self.layers(adaptive_avg_pool2d(self.normalised(images), SCOUT_SIZE)).float()
+        return self.layers(_pooled(self.normalised(images))).float()
 
     def forward(self, images: Tensor) -> Tensor:
         maps = self.maps(images)
@@ -62,6 +67,9 @@ class Findings:
 
 def scout_images(images: Images, data: TrainingData, trainer: Trainer) -> Findings:
     """`images` are the inputs, or what a context swap leaves of them."""
+    if images.size > SCOUT_SIZE:
+        batches = (images.load(rows, trainer.compute.device) for rows in torch.arange(len(images)).split(POOLING_BATCH))
+        images = Images.of_batch(torch.cat([_pooled(batch).round().byte().cpu() for batch in batches]))
     trainer = trainer.using(epochs=min(60, -(-SCOUT_EXAMPLES // len(data.train))), **SCOUT_SETTINGS)
     scout = trainer.seeded(lambda: Classifier(Scout(images.size), data.target.outputs))
     body = scout.body

@@ -24,8 +24,6 @@ from tipmi_cli.training.trainer import Trainer
 FEWEST_LABELLED = 20
 THUMBNAIL, BATCH = 8, 256
 PROBE_ROWS = 300
-SURVIVING = 0.4
-"""A swap has dealt with a shortcut if it leaves under this share of its trace in the features."""
 
 
 @dataclass(frozen=True)
@@ -109,10 +107,10 @@ def plain_features(values: Values) -> np.ndarray:
     return torch.cat([adaptive_avg_pool2d(batch, THUMBNAIL).flatten(1) for batch in batches]).numpy()
 
 
-def swapped_away(
+def surviving(
     names: Sequence[str], data: TrainingData, trainer: Trainer, body: Frozen, swapped: Callable[[np.ndarray], Values]
-) -> list[str]:
-    """Those of the found shortcuts that the `swapped` rows no longer show. Reweighting for them would only cost."""
+) -> pd.Series:
+    """For each of these found shortcuts, the share of its trace that the `swapped` rows still show."""
     from sklearn.linear_model import Ridge
 
     def features(values: Values) -> np.ndarray:
@@ -123,7 +121,6 @@ def swapped_away(
     probed, others = np.split(order, [min(PROBE_ROWS, len(order) // 2)])
     columns, plain = design(data.shortcuts[list(names)]), features(data.inputs)
     detectors = Ridge().fit(within(plain[others], data.labels[others]), columns[others]).coef_.reshape(len(names), -1)
-    # Rows meet at random in a swap, so what is left shows in the classes' gap as much as within them.
-    own = columns[probed] - columns[probed].mean(0)
+    own = within(columns[probed], data.labels[probed])
     before, after = ((own * (it @ detectors.T)).sum(0) for it in (plain[probed], features(swapped(probed))))
-    return [name for name, gone in zip(names, after < SURVIVING * before, strict=True) if gone]
+    return pd.Series(after / before.clip(1e-9), names)

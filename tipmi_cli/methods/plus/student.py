@@ -12,7 +12,7 @@ from tipmi_cli.methods.method import Method, Trained, TrainingData
 from tipmi_cli.methods.plus.few_mediators import completed_logits, rows_for_masks
 from tipmi_cli.methods.plus.images import are_scattered, context_swap, patch_swap, scout_images
 from tipmi_cli.methods.plus.removal import Removal, cleaned, design, within
-from tipmi_cli.methods.plus.shortcuts import frozen_model, known_and_found, swapped_away
+from tipmi_cli.methods.plus.shortcuts import frozen_model, known_and_found, surviving
 from tipmi_cli.methods.plus.suspects import confirmed_suspects, suspect_words, swap_words
 from tipmi_cli.methods.plus.tones import suspect_tones
 from tipmi_cli.methods.plus.within_class import WithinClass, calibrate
@@ -31,6 +31,8 @@ GAMMA_SWAPPED = 5.0
 """Once the suspects are swapped it is the safest signal there is, and less noisy than the teacher within a class."""
 TRUST, TRUST_REMOVING = 0.5, 0.3
 """The share kept of the teacher's variation within a class. A head overfits little, and gains from the label."""
+SWAPPED_AWAY, UNTOUCHED = 0.2, 0.5
+"""Shares of a found shortcut's trace in the features that the swaps leave."""
 CONTEXT = "the context of each mask"
 TEXT_VERSIONS = 4
 GREY = 128
@@ -65,7 +67,7 @@ class Suspects:
 def train(data: TrainingData, trainer: Trainer, spec: DistillSpec) -> Trained:
     if spec.context_swap and data.mediators is None:
         raise UserError("--context-swap needs images with masks as the mediator: leave it out.")
-    frozen, search = trainer.settings.tune == "head", spec.plus if spec.find is None else spec.find
+    search = spec.plus if spec.find is None else spec.find
     body = frozen_model(data, trainer) if search or spec.known else None
     if spec.find and body is None:
         raise UserError(f"--find reads a pretrained model's features, and {spec.model} has none here: leave it out.")
@@ -84,9 +86,12 @@ def train(data: TrainingData, trainer: Trainer, spec: DistillSpec) -> Trained:
     suspects = _suspects(data, trainer, spec, masks) if spec.suspect_swap or used == len(data.train) else Suspects()
     if masks is not None:
         suspects = suspects.with_swap(CONTEXT, context_swap(masks))
-    if body is not None and shortcuts.found and suspects.swapped and not frozen:
-        gone = swapped_away(list(shortcuts.found), data, trainer, body, partial(suspects.applied, data.inputs))
-        data = replace(data, shortcuts=data.shortcuts.drop(columns=gone))
+    if body is not None and shortcuts.found and suspects.swapped:
+        left = surviving(list(shortcuts.found), data, trainer, body, partial(suspects.applied, data.inputs))
+        # A swap is exact, and so the better remedy where it works. Elsewhere its suspects are mere symptoms.
+        data = replace(data, shortcuts=data.shortcuts.drop(columns=left.index[left < SWAPPED_AWAY]))
+        if left.min() > UNTOUCHED and masks is None and not spec.suspect_swap:
+            suspects = Suspects()
     removed = list(data.shortcuts)
     gamma = spec.gamma if spec.gamma is not None else suspects.gamma if spec.plus and not removed else 1.0
     if suspects.diffuse and not removed:
@@ -143,8 +148,8 @@ def _rows_for_context(data: TrainingData, trainer: Trainer, spec: DistillSpec) -
 
 
 def _suspects(data: TrainingData, trainer: Trainer, spec: DistillSpec, masks: Images | None) -> Suspects:
-    # What a head could learn shows in its features, and is found there for far less work.
-    idle = trainer.settings.tune == "head" and spec.find is not False
+    # A head has been tried on other contexts, and what lies on the objects shows in its features.
+    idle = trainer.settings.tune == "head" and data.mediators is not None and spec.find is not False
     if not (spec.plus and not idle if spec.suspect_swap is None else spec.suspect_swap):
         return Suspects()
     # The patches that a context swap leaves lie on the object, and trading those costs more than they do.

@@ -113,7 +113,7 @@ def test_few_rows_cannot_tell():
 
 
 def test_the_suggested_command_removes_what_was_found(tipmi):
-    clinic(mediator=None)
+    clinic(mediator=None, input="marker,b")
     tipmi("baseline", "l2")
     said = tipmi("audit").out
     assert "The run l2 leans on 'site'" in said

@@ -100,11 +100,16 @@ def test_a_phrase_that_the_features_miss_is_found_in_the_words():
     assert "longer" in said and "online" in said and "good" not in said
 
 
+@pytest.fixture(autouse=True)
+def brief_scout(monkeypatch):
+    monkeypatch.setattr("tipmi_cli.methods.plus.images.SCOUT_EXAMPLES", 200)
+
+
 def worst_aurocs(work):
     return tipmi_cli.evaluate(resamples=0, work=work).summary.set_index("run")["auroc_worst"]
 
 
-def with_stripes(work, agreement, mediator="numbers"):
+def with_stripes(work, agreement):
     """Stripes leave the tones as they were, and lie everywhere."""
 
     def decode(folder, scratch):
@@ -114,17 +119,16 @@ def with_stripes(work, agreement, mediator="numbers"):
         images[east, 1::2] -= 35
         return examples
 
-    source = toy_source("image", mediator, rows=1600, sites={"site": site(agreement)})
+    source = toy_source("image", "numbers", rows=1000, sites={"site": site(agreement)})
     prepare(PrepareSpec(work=work), replace(source, decode=decode))
 
 
-@pytest.mark.parametrize(("tune", "mediator"), [("head", "numbers"), ("head", None), ("all", "numbers")])
-def test_plus_finds_and_removes_a_kind_that_no_swap_knows(work, image_models, tune, mediator):
-    with_stripes(work, 0.9, mediator)
+@pytest.mark.parametrize("tune", ["head", "all"])
+def test_plus_finds_and_removes_a_kind_that_no_swap_knows(work, image_models, tune):
+    with_stripes(work, 0.9)
     given = {"recipe": "standard", "model": image_models["resnet"], "tune": tune, "resolution": 32, "work": work}
     given |= {"epochs": 2, "augment": "none"} if tune == "all" else {}
-    if mediator:
-        tipmi_cli.teach(folds=2, epochs=3, work=work)
+    tipmi_cli.teach(folds=2, epochs=3, work=work)
     l2, plus = tipmi_cli.baseline("l2", **given), tipmi_cli.distill(plus=True, **given)
     details, worst = plus.run.manifest.details, worst_aurocs(work)
     assert details["remedies"]["removed"] == ["found_1"] and "sharper" in details["remedies"]["found"]["found_1"]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, logit
 
 MOST_FOUND = 4
@@ -41,6 +42,8 @@ NEGLIGIBLE = 0.15
 It must then move the witness by under this share of the witness's gap between the classes.
 """
 MOST_EXPLAINED = 0.5
+MOST_CLOSENESS, STEPS_OF_WITNESS, BEYOND_DOUBT = 0.3, 6, 10.0
+"""A real sign that comes in grades makes clusters too. They follow the witness, if not always in a line."""
 MOST_WORDS = 100
 WORD_LIMITS = 0.45, 0.2
 """In place of `LEAST_TIE` and `MOST_EXPLAINED`, since any word, even "not", divides texts into two clear kinds."""
@@ -96,6 +99,19 @@ class Rows:
         contrast = (means := self.means(values)) - means.mean()
         return float(self.witnessed(values, contrast) / (contrast @ means + 1e-12))
 
+    def closeness(self, values: np.ndarray) -> float:
+        """The correlation ratio of `values` [n] on the witness's score within a class, less what chance gives."""
+        if self.witness is None:
+            return 0.0
+        score, own = (
+            (self.witness @ (self.means(values) - values.mean()))[self.taught],
+            self.within(values, self.taught),
+        )
+        steps = pd.Series(score).groupby(self.labels[self.taught]).rank(pct=True) * STEPS_OF_WITNESS // 1.001
+        cells = pd.Series(own).groupby([self.labels[self.taught], steps])
+        share = cells.transform("mean").var() / (own.var() + 1e-12) - cells.ngroups / len(own)
+        return float(np.sqrt(max(0, share)))
+
 
 def folds_of(groups: np.ndarray) -> np.ndarray:
     codes = np.unique(groups, return_inverse=True)[1]
@@ -135,7 +151,8 @@ def find_shortcuts(
             it
             for view, (least_tie, most_explained) in zip(left, limits, strict=True)
             for it in _candidates(view, labels, fit, rows, skew)
-            if it.tie >= least_tie and rows.explained_share(it.present[fit].astype(float)) <= most_explained
+            if it.tie >= least_tie and rows.explained_share(present := it.present[fit].astype(float)) <= most_explained
+            if it.separation >= BEYOND_DOUBT or rows.closeness(present) <= MOST_CLOSENESS
         ]
         if not passed:
             break

@@ -31,8 +31,8 @@ GAMMA_SWAPPED = 5.0
 """Once the suspects are swapped it is the safest signal there is, and less noisy than the teacher within a class."""
 TRUST, TRUST_REMOVING = 0.5, 0.3
 """The share kept of the teacher's variation within a class. A head overfits little, and gains from the label."""
-SWAPPED_AWAY, UNTOUCHED = 0.2, 0.5
-"""Shares of a found shortcut's trace in the features that the swaps leave."""
+SWAPPED_AWAY, UNTOUCHED = 0.4, 0.75
+"""Shares of a found shortcut's trace that the swaps leave. Even an exact one leaves the detector's own errors."""
 CONTEXT = "the context of each mask"
 TEXT_VERSIONS = 4
 GREY = 128

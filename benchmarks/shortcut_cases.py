@@ -59,6 +59,11 @@ def painted(dataset: str, *changes: Callable) -> Case:
         for column in ["input", *["mask"] * (MEDIATORS[dataset] == "mask")]:
             own = [it for it in changes if column == "input" or it in kinds.MOVE_THE_MASK]
             table[column] = [_changed(row, column, [it for it in own if row[it.__name__]], folder) for row in rows]
+        # A change can make two nearly equal inputs equal, and those may not lie in two splits.
+        content = table["input"].map(lambda it: crc32(Path(it).read_bytes())) if folder else table["input"]
+        table = table[
+            ~table["group"].isin(table["group"][table["split"] != table.groupby(content)["split"].transform("first")])
+        ]
         return _options(table, MEDIATORS[dataset], names, size=None if dataset == "reviews" else SIDE)
 
     return case

@@ -117,7 +117,11 @@ def _try_model(run: Imported, spec: ImportSpec, dataset: Dataset) -> tuple[dict[
     outputs = run.outputs(values, compute, originals)
     if not np.isfinite(outputs).all():
         raise UserError(f"{spec.file} gives scores that are not finite for some validation rows.")
-    facts = {"order": order, "are_probabilities": _are_probabilities(outputs), "parameters": model.parameters}
+    facts: dict[str, Any] = {
+        "order": order,
+        "are_probabilities": _are_probabilities(outputs),
+        "parameters": model.parameters,
+    }
     return facts, as_logits(outputs, facts["are_probabilities"])[:, order]
 
 

@@ -80,8 +80,8 @@ class LibraryModel(Foreign):
         import timm
 
         self.model: Any = fully_loaded(folder, lambda: timm.create_model(f"local-dir:{folder}", pretrained=True))
-        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(self.model))
-        mode = "L" if self.model.pretrained_cfg["input_size"][0] == 1 else "RGB"
+        transform = timm.data.create_transform(**(wanted := timm.data.resolve_model_data_config(self.model)))
+        mode = "L" if wanted["input_size"][0] == 1 else "RGB"
         self.encode: Any = lambda batch: {"x": torch.stack([transform(image.convert(mode)) for image in batch])}
         self.labels = config.get("label_names")
 

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from tipmi_cli.auditing.association import association
 from tipmi_cli.auditing.evidence import Evidence
 from tipmi_cli.data.columns import FEWEST_ROWS, encoded, typed
 from tipmi_cli.data.examples import PROPERTY_PREFIX
@@ -17,6 +18,7 @@ from tipmi_cli.methods.plus.suspects import find_suspects
 from tipmi_cli.modalities.properties import properties
 from tipmi_cli.modalities.values import Numbers
 
+MATCH = 0.4
 SAME = 0.8
 """A candidate is all but another one if that explains this share of its variance."""
 
@@ -45,10 +47,26 @@ class Candidate:
 
 def candidates(evidence: Evidence) -> list[Candidate]:
     """Those that vary. Names and free text drop out here, since none of their values is common."""
-    every = [*_columns(evidence), *_found(evidence)]
+    every = list(filter(_varies, _columns(evidence)))
+    every += [_matched(it, every, evidence) for it in _found(evidence)]
     taken = {it.name for it in every}
     every += [replace(it, name=it.name + " (measured)" * (it.name in taken)) for it in _properties(evidence)]
-    return [it for it in every if it.values.nunique() > 1 and it.encoded.shape[1]]
+    return list(filter(_varies, every))
+
+
+def _varies(candidate: Candidate) -> bool:
+    return candidate.values.nunique() > 1 and candidate.encoded.shape[1] > 0
+
+
+def _matched(found: Candidate, columns: list[Candidate], evidence: Evidence) -> Candidate:
+    """With the user's own name for it, if a column goes with it within the classes."""
+    fit = evidence.studied
+    rows = evidence.groups[fit], evidence.labels[fit]
+    lows = {it: association(found.encoded[fit], it.encoded[fit], *rows).low for it in columns}
+    if not (close := [it for it in columns if lows[it] >= MATCH]):
+        return found
+    best = max(close, key=lows.__getitem__)
+    return replace(found, about=f"{found.about}; it goes with {best.name!r}", column=best.column)
 
 
 def _columns(evidence: Evidence) -> Iterator[Candidate]:

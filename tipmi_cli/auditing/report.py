@@ -11,7 +11,6 @@ from tipmi_cli.auditing.candidates import Candidate
 from tipmi_cli.auditing.evidence import Evidence
 from tipmi_cli.auditing.findings import RELIES, Finding, Scored
 from tipmi_cli.auditing.regions import swapped
-from tipmi_cli.auditing.wording import named
 from tipmi_cli.data.columns import is_quantity, levels
 from tipmi_cli.evaluation.examples import calibration_section, mistakes_section, samples_of
 from tipmi_cli.evaluation.page import Sample, Section, with_spread, write_page
@@ -38,6 +37,8 @@ def write_reports(
     shown = sorted(shown, key=findings.index)[:SHOWN]
     dataset, runs = evidence.dataset, [it for it in scored if it.run]
     sections = [section for finding in shown for section in _on_finding(finding, scored[0].rows, evidence)]
+    if warnings:
+        sections.append(Section("Warnings", table=pd.DataFrame({"stored with the data and the runs": warnings})))
     sections.append(Section("All findings", LEGEND, _table(findings)))
     if len(groups := _worst_groups(shown, runs, evidence)):
         sections.append(Section("The worst groups", "Where each run is least often right.", groups))
@@ -54,7 +55,7 @@ def write_reports(
         )
         sections.append(Section("Proposition 3", text, terms))
     judged = {"val": "validation" if runs else "cross-fitted training and validation", "test": "test"}[evidence.spec.on]
-    title, notes = "tipmi audit", [f"Judged on {len(scored[0].rows):,} {judged} rows.", *warnings]
+    title, notes = "tipmi audit", [f"Judged on {len(scored[0].rows):,} {judged} rows."]
     bare = [replace(it, samples=[]) for it in sections if it.table is not None or it.figure]
     write_page(folder / SHAREABLE, title, notes, bare, lead)
     if evidence.spec.samples:
@@ -76,8 +77,11 @@ def _on_finding(finding: Finding, judged: np.ndarray, evidence: Evidence) -> Ite
     if candidate.kind == "region":
         if swap := swapped(evidence, judged):
             classes = np.take(evidence.dataset.classes, evidence.labels[swap.rows])
-            captions = [f"{own}, amid {other}" for own, other in zip(classes, np.roll(classes, 1), strict=True)]
-            samples = samples_of(swap.images.subset(np.arange(EXAMPLES)), captions[:EXAMPLES], evidence.dataset)
+            donors = np.roll(classes, 1)
+            at = np.flatnonzero(classes != donors)[:EXAMPLES]
+            samples = samples_of(
+                swap.images.subset(at), [f"{classes[it]}, amid {donors[it]}" for it in at], evidence.dataset
+            )
             text = (
                 f"Each object is put on another image's surroundings, which should not matter. And {candidate.about}."
             )
@@ -87,7 +91,7 @@ def _on_finding(finding: Finding, judged: np.ndarray, evidence: Evidence) -> Ite
     classes = pd.Categorical.from_codes(evidence.labels[fit], evidence.dataset.classes)
     counts = pd.crosstab(_levels(candidate)[fit], classes, dropna=False).rename_axis(index=title, columns=None)
     counts = pd.concat([counts.index.to_frame(index=False), counts.reset_index(drop=True)], axis=1)
-    text = f"{named(finding)}. " * (candidate.kind == "found") + "Examples of each class, and both ends of the finding."
+    text = f"It is {candidate.about}. " * bool(candidate.about) + "The table counts the examples of each class."
     yield Section(title, text, counts, samples=[it for end in _ends(candidate, evidence) for it in end])
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from tipmi_cli.auditing.evidence import Evidence
 from tipmi_cli.auditing.findings import CANNOT_TELL, RELIES, Finding, Scored, verdict
 from tipmi_cli.data.columns import levels
-from tipmi_cli.errors import some
 from tipmi_cli.targets.auroc import balanced_auroc, macro_auroc
 
 NAMED, MOST_RUNS = 4, 6
@@ -54,7 +53,7 @@ def _on_run(scored: Scored, findings: list[Finding], evidence: Evidence) -> Iter
     if not relied:
         yield f"{subject(scored)} shows no sure sign of leaning on any of the {len(findings)} candidates."
         if unsure := [it.candidate.name for it in findings if it.verdict == CANNOT_TELL]:
-            yield f"Its {len(scored.rows):,} rows cannot clear {some(unsure, NAMED)}."
+            yield f"Its {len(scored.rows):,} rows cannot clear {listed(unsure)}."
         return
     yield f"{subject(scored)} leans on {listed(list(map(named, relied)))}."
     if costly := next((it for it in relied if it.candidate.kind != "region"), None):

@@ -40,7 +40,7 @@ RUNS = {
     "rrr": ("rrr", [{}, {"alpha": 10}]),
     "mbm": (None, [{}]),
 }
-SLOW = ("swaps", "augmented", "rrr", "mbm")
+SLOW = ("dpe", "swaps", "augmented", "rrr", "mbm")
 TOLD = ("gdro", "dfr", "known")
 WITH_NO_TIE = ("l2", "tipmi", "plus")
 

@@ -30,11 +30,13 @@ LEAST_TIE = 0.3
 FEWEST_IN_MINORITY = 5
 CLEAR = 5.0
 """Kinds this many standard deviations apart are clusters. Where there were none, the search has reached 4.7."""
-FAINT, LEAST_SKEW, LEAST_LATER_SKEW = 2.6, 0.8, 1.1
+PLAIN, FAINT = (3.4, 1.1), (2.4, 0.65)
 """Closer kinds, as real sites are, count only at a strong tie and if each side has a tail towards the other.
 
-The rows that an earlier shortcut has got wrong make a slight tail too, so a later one needs more.
+These are the least separation and skew. A real sign can be faint in one view of the features, so several must agree.
+One of them must be the earliest layer, which shows how an input was made more than what it means.
 """
+AGREEING_VIEWS, AGREEMENT = 3, 0.4
 MOST_LOPSIDED = 8
 NEGLIGIBLE = 0.15
 """A kind that one class all but lacks may be a real subtype, unless the witness is indifferent to it.
@@ -58,6 +60,7 @@ class Found:
     shares: np.ndarray
     """[classes] of the rows that are of the second kind."""
     separation: float
+    is_faint: bool
 
     @property
     def tie(self) -> float:
@@ -129,7 +132,8 @@ def find_shortcuts(
 ) -> list[Found]:
     """The strongest first. Only the rows `fit` shape what is found, and every row is scored.
 
-    `layers` are features [N, D]. The `witness` is the mediator's logits [N, classes], with NaN where there are none.
+    `layers` are features [N, D]: the last layer's, then from the earliest on.
+    The `witness` is the mediator's logits [N, classes], with NaN where there are none.
     What the columns of `known` [N, K] explain is not found again. `words` are sparse, as from `word_counts`.
     """
     if len(fit) < FEWEST_ROWS:
@@ -143,14 +147,16 @@ def find_shortcuts(
     found: list[Found] = []
     explained = np.zeros((len(labels), 0)) if known is None else known
     while len(found) < MOST_FOUND:
-        is_tied = (np.ptp(rows.means(explained[fit]), axis=0) >= LEAST_TIE).any()
         slopes = np.linalg.pinv(rows.within(explained[fit])).astype(np.float32)
         left = (view - (explained.astype(np.float32) @ (slopes @ view[fit])) for view in views)
-        skew = LEAST_LATER_SKEW if is_tied else LEAST_SKEW
+        seen = [list(_candidates(view, labels, fit, rows)) for view in left]
+        # The rows that an earlier shortcut has got wrong make faint tails in every view.
+        is_first = (np.ptp(rows.means(explained[fit]), axis=0) < LEAST_TIE).all()
         passed = [
             it
-            for view, (least_tie, most_explained) in zip(left, limits, strict=True)
-            for it in _candidates(view, labels, fit, rows, skew)
+            for own, (least_tie, most_explained) in zip(seen, limits, strict=True)
+            for it in own
+            if not it.is_faint or (is_first and len(layers) > 1 and _is_echoed(it, seen, fit, rows))
             if it.tie >= least_tie and rows.explained_share(present := it.present[fit].astype(float)) <= most_explained
             if it.separation >= BEYOND_DOUBT or rows.closeness(present) <= MOST_CLOSENESS
         ]
@@ -263,8 +269,8 @@ def _starts(features: np.ndarray, detector: Detector) -> tuple[np.ndarray, np.nd
     return np.column_stack(chances).astype(float), np.column_stack(shares)
 
 
-def _candidates(view: np.ndarray, labels: np.ndarray, fit: np.ndarray, rows: Rows, skew: float) -> Iterator[Found]:
-    """Those of one view of the features whose two kinds are distinct."""
+def _candidates(view: np.ndarray, labels: np.ndarray, fit: np.ndarray, rows: Rows) -> Iterator[Found]:
+    """Those of one view of the features that make two kinds, if only faintly."""
     view = view - view[fit].mean(0)
     detector = Detector(view[fit], rows)
     start, held = _starts(view[fit], detector)
@@ -273,22 +279,30 @@ def _candidates(view: np.ndarray, labels: np.ndarray, fit: np.ndarray, rows: Row
         separations, shares = mixture.step / np.sqrt(mixture.variance), rows.means(chances)
         for at, separation in enumerate(separations):
             if free:
-                distinct = separation >= CLEAR and _is_shared(chances[:, at], rows)
+                distinct = plain = separation >= CLEAR and _is_shared(chances[:, at], rows)
             else:
-                strong = held[:, at].min() == min(MINORITIES) and separation >= FAINT
-                distinct = strong and _has_tails(mixture.scores[:, at], held[:, at], rows, skew)
+                skew = _skew(mixture.scores[:, at], held[:, at], rows) if held[:, at].min() == min(MINORITIES) else 0
+                distinct, plain = (separation >= least[0] and skew >= least[1] for least in (FAINT, PLAIN))
             if distinct:
                 scores = (view @ mixture.directions.mean(0)).astype(float)
                 scores[fit] = mixture.scores
                 present = mixture.evidence(scores)[:, at] + logit(shares[:, at].clip(0.02, 0.98))[labels] > 0
                 present[fit] = chances[:, at] > 0.5
-                yield Found(((scores - mixture.low) / mixture.step)[:, at], present, shares[:, at], float(separation))
+                scaled = ((scores - mixture.low) / mixture.step)[:, at]
+                yield Found(scaled, present, shares[:, at], float(separation), not plain)
 
 
-def _has_tails(scores: np.ndarray, shares: np.ndarray, rows: Rows, skew: float) -> bool:
+def _skew(scores: np.ndarray, shares: np.ndarray, rows: Rows) -> float:
+    """The lesser of the two sides' towards each other."""
     own, high = rows.within(scores), shares[rows.labels] > 0.5
     sides = own[~high], -own[high]
-    return all(len(side) and (side**3).mean() >= skew * (side**2).mean() ** 1.5 for side in sides)
+    return min((side**3).mean() / ((side**2).mean() + 1e-30) ** 1.5 if len(side) else 0 for side in sides)
+
+
+def _is_echoed(found: Found, seen: list[list[Found]], fit: np.ndarray, rows: Rows) -> bool:
+    own = rows.within(found.scores[fit])
+    agrees = [any(np.corrcoef(own, rows.within(it.scores[fit]))[0, 1] >= AGREEMENT for it in view) for view in seen]
+    return agrees[1] and sum(agrees) >= AGREEING_VIEWS
 
 
 def _is_shared(chances: np.ndarray, rows: Rows) -> bool:

@@ -123,7 +123,7 @@ def _student(
 ) -> Classifier:
     values, frozen = suspects.values or data.inputs, trainer.settings.tune == "head"
     versions, removing = len(values) // len(data.inputs), design(data.shortcuts).shape[1] > 0
-    if removing or (frozen and spec.plus and spec.gamma is None):
+    if removing or (frozen and spec.plus and spec.gamma is None and not suspects.diffuse):
         logits = cleaned(logits, data) if removing else logits
         logits = logits - (1 - (TRUST_REMOVING if removing else TRUST)) * within(logits, data.labels)
     targets = torch.tensor(logits, dtype=torch.float32)

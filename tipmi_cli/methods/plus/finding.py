@@ -144,6 +144,8 @@ def find_shortcuts(
     limits = [(LEAST_TIE, MOST_EXPLAINED)] * len(views)
     if words is not None and (telling := _telling(words[fit], rows)).any():
         views, limits = [*views, components(words[:, telling].toarray(), fit)], [*limits, WORD_LIMITS]
+    # In text, even the earliest layer shows sentiment: a tenth of small sets of reviews raised a faint false alarm.
+    may_be_faint = len(layers) > 1 and words is None
     found: list[Found] = []
     explained = np.zeros((len(labels), 0)) if known is None else known
     while len(found) < MOST_FOUND:
@@ -156,7 +158,7 @@ def find_shortcuts(
             it
             for own, (least_tie, most_explained) in zip(seen, limits, strict=True)
             for it in own
-            if not it.is_faint or (is_first and len(layers) > 1 and _is_echoed(it, seen, fit, rows))
+            if not it.is_faint or (is_first and may_be_faint and _is_echoed(it, seen, fit, rows))
             if it.tie >= least_tie and rows.explained_share(present := it.present[fit].astype(float)) <= most_explained
             if it.separation >= BEYOND_DOUBT or rows.closeness(present) <= MOST_CLOSENESS
         ]

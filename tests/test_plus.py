@@ -6,6 +6,7 @@ import pytest
 import torch
 from toy import prepare_toy, site, toy_source
 
+import tipmi_cli
 from tipmi_cli.data.prepare import prepare
 from tipmi_cli.data.spec import PrepareSpec
 from tipmi_cli.methods.plus.images import are_scattered, context_swap, patch_swap
@@ -14,6 +15,7 @@ from tipmi_cli.methods.plus.tones import matched
 from tipmi_cli.methods.plus.within_class import calibrate
 from tipmi_cli.methods.runs import read_run
 from tipmi_cli.modalities.base import Column
+from tipmi_cli.modalities.rationales import are_rationales, on_other_contexts, pieces
 from tipmi_cli.modalities.values import Images
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.tabular import Mlp
@@ -188,3 +190,32 @@ def test_rows_without_mediators_teach_the_student_and_not_the_shortcut(tipmi, wo
     summary = summary_of(tipmi, work)
     assert summary["train_rows"].nunique() == 1 and remedies(work)["swapped"] == ["input columns 61"]
     assert summary["auroc_worst"]["tipmi-plus"] > summary["auroc_worst"]["l2"] + 0.1
+
+
+def test_a_rationale_takes_the_places_of_anothers():
+    texts = ["The soup was GREAT, but slow service!", "Lovely staff. Cold, stale bread, sadly awful."]
+    rationales = ["soup was great", "cold , stale bread ; awful"]
+    assert are_rationales(texts, rationales) and not are_rationales(texts, ["Tasty soup", "Bad bread"])
+    assert pieces(texts[1], rationales[1]) == ["Lovely staff. ", "Cold, stale bread", ", sadly ", "awful", "."]
+    assert on_other_contexts(texts, rationales) == [
+        "Lovely staff. soup was GREAT , sadly .",
+        "The Cold, stale bread, awful , but slow service!",
+    ]
+
+
+def test_plus_frees_a_student_from_what_lies_outside_its_rationales(work, text_models):
+    random, labels = np.random.default_rng(0), np.arange(1500) % 2
+    sign, other = (np.where(random.random(1500) < share, labels, 1 - labels) for share in (0.8, 0.92))
+    quotes = [f"{['bad', 'good'][it]} tea" for it in sign]
+    texts = [f"the {quote} and very {['cold', 'warm'][it]} soup" for quote, it in zip(quotes, other, strict=True)]
+    table = pd.DataFrame({"text": texts, "quote": quotes, "label": labels, "other": other})
+    kinds = {"input_kind": "text", "mediator_kind": "text", "shortcut_column": "other"}
+    tipmi_cli.prepare("custom", table=table, input="text", label="label", mediator="quote", work=work, **kinds)
+    given = {"model": text_models["bert"], "lr": 0.005, "epochs": 4, "recipe": "quick", "work": work}
+    tipmi_cli.teach(folds=2, **given)
+    tipmi_cli.baseline("l2", **given)
+    tipmi_cli.distill(context_swap=True, **given)
+    worst = tipmi_cli.evaluate(resamples=0, work=work).summary.set_index("run")["auroc_worst"]
+    regions = tipmi_cli.audit(find=False, work=work).findings.query("kind == 'region'").set_index("run")
+    assert remedies(work)["swapped"] == ["the context of each rationale"] and worst["tipmi-plus"] > worst["l2"] + 0.2
+    assert regions["verdict"]["l2"] == "relies" and regions["finding"]["l2"] == "outside the rationale"

@@ -58,7 +58,7 @@ def audit(spec: AuditSpec) -> Audit:
         scored = [Scored("", None, rows, evidence.plain_scores(rows))]
 
     suspects = candidates(evidence)
-    risk = RISK / max(1, (len(suspects) + evidence.dataset.has_masks) * len(scored))
+    risk = RISK / max(1, (len(suspects) + (evidence.masks is not None)) * len(scored))
     data = {candidate: in_data(candidate, evidence, risk) for candidate in suspects}
     findings: list[Finding] = [finding for it in scored for finding in judge(it, data, evidence, risk)]
     if context := context_alone(evidence, risk):

@@ -13,7 +13,7 @@ from tipmi_cli.methods.plus.finding import FOLDS, components, folds_of
 from tipmi_cli.methods.plus.shortcuts import plain_features
 from tipmi_cli.methods.plus.witness import witness_logits
 from tipmi_cli.methods.soft_labels import assemble, choose_teacher, mean_logits
-from tipmi_cli.modalities.values import Images, Numbers, Values
+from tipmi_cli.modalities.values import Numbers, Values
 from tipmi_cli.models.compute import Compute, choose_compute
 from tipmi_cli.models.factory import frozen_body
 from tipmi_cli.models.frozen import Frozen
@@ -62,7 +62,9 @@ class Evidence:
 
     @cached_property
     def masks(self) -> Values | None:
-        return self.dataset.mediators(self.positions, "silhouette") if self.dataset.has_masks else None
+        """Or rationales."""
+        marks = self.dataset.has_masks or self.dataset.has_rationales
+        return self.dataset.mediators(self.positions, "silhouette") if marks else None
 
     @cached_property
     def compute(self) -> Compute:
@@ -109,7 +111,7 @@ class Evidence:
     def layers(self) -> list[np.ndarray]:
         return self.layers_of(self.inputs)
 
-    def plain_scores(self, rows: np.ndarray, altered: Images | None = None) -> np.ndarray:
+    def plain_scores(self, rows: np.ndarray, altered: Values | None = None) -> np.ndarray:
         """A linear model's, which stands in for plain training: for the `rows`, or for `altered` versions of them."""
         features = np.hstack(self.layers)
         scored = features[rows] if altered is None else np.hstack(self.layers_of(altered))

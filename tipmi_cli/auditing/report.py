@@ -80,11 +80,9 @@ def _on_finding(finding: Finding, judged: np.ndarray, evidence: Evidence) -> Ite
             donors = np.roll(classes, 1)
             at = np.flatnonzero(classes != donors)[:EXAMPLES]
             samples = samples_of(
-                swap.images.subset(at), [f"{classes[it]}, amid {donors[it]}" for it in at], evidence.dataset
+                swap.inputs.subset(at), [f"{classes[it]}, amid {donors[it]}" for it in at], evidence.dataset
             )
-            text = (
-                f"Each object is put on another image's surroundings, which should not matter. And {candidate.about}."
-            )
+            text = "What the mediator marks is put in another example's context, which should not matter."
             yield Section(title.capitalize(), text, samples=samples)
         return
     fit = evidence.studied

@@ -20,7 +20,7 @@ def subject(scored: Scored) -> str:
 
 def named(finding: Finding) -> str:
     it = finding.candidate
-    return {"region": "what lies outside the mask", "found": f"{it.name} ({it.about})"}.get(it.kind, repr(it.name))
+    return {"region": f"what lies {it.name}", "found": f"{it.name} ({it.about})"}.get(it.kind, repr(it.name))
 
 
 def listed(words: list[str]) -> str:

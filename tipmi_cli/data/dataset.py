@@ -15,6 +15,7 @@ from tipmi_cli.data.shortcuts import Shortcut, by_column
 from tipmi_cli.data.splits import SPLITS
 from tipmi_cli.errors import UserError, some
 from tipmi_cli.modalities.kinds import MODALITIES
+from tipmi_cli.modalities.rationales import are_rationales
 from tipmi_cli.modalities.values import Numbers, Values, masked
 from tipmi_cli.notebook import html_view
 from tipmi_cli.store.fingerprints import fingerprint
@@ -149,6 +150,14 @@ class Dataset:
     def has_masks(self) -> bool:
         """Whether the mediator marks an object in the input."""
         return self.mediator is not None and (self.input["kind"], self.mediator_kind) == ("image", "mask")
+
+    @cached_property
+    def has_rationales(self) -> bool:
+        """Whether the mediator quotes a part of the input's text."""
+        if self.mediator is None or (self.input["kind"], self.mediator_kind) != ("text", "text"):
+            return False
+        train = self.examples.iloc[self.select("train")]
+        return are_rationales(train["input_text"].tolist(), train["mediator_text"].tolist())
 
     def teacher_inputs(self, view: View | None) -> dict[str, str] | None:
         """Digests of what teachers use and no more, so that they outlive a change of the injected shortcuts."""

@@ -96,7 +96,7 @@ class Method:
     options: Mapping[str, Any] = field(default_factory=dict)
     """The options of `baseline` that it takes, with their defaults."""
     mediators: Literal["none", "masks", "any"] = "none"
-    """Which it sees. With `any`, it needs one for each training row."""
+    """Which it sees. `masks` includes rationales. With `any`, it needs one for each training row."""
     from_l2: bool = False
     whole: bool = False
     """Whether it must train the whole network."""

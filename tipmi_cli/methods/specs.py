@@ -65,7 +65,7 @@ class DistillSpec(RunSpec):
     known: Names | None = option("Remove these spare columns or shortcuts. They may have gaps.", metavar="COL[,COL]")
     find: bool | None = option("Remedy: find shortcuts in a pretrained model's features, and remove them.")
     gamma: float | None = option("Remedy: the weight of between-class error. The paper's is 1.", ge=0)
-    context_swap: bool | None = option("Remedy: put each masked object on other surroundings.")
+    context_swap: bool | None = option("Remedy: put each masked object, or each rationale, in another context.")
     suspect_swap: bool | None = option("Remedy: trade what looks like a shortcut between rows.")
 
     @property

@@ -71,7 +71,8 @@ def train_run(name: str, spec: RunSpec, dataset: Dataset, soft: SoftLabels | Non
     artifact = Artifact(workspace.run(spec.name or name), "run", _settings(name, spec), inputs)
 
     positions = np.concatenate([train, val])
-    rows, sees_mediators = dataset.rows.iloc[positions], {"any": True, "masks": dataset.has_masks}.get(method.mediators)
+    rows, sees_mediators = dataset.rows.iloc[positions], method.mediators == "any"
+    sees_mediators |= method.mediators == "masks" and (dataset.has_masks or dataset.has_rationales)
     twin = _finished_like(artifact, workspace, other_threshold=True)
     in_place = twin is not None and twin.path == artifact.path
     if not in_place and artifact.is_up_to_date(spec.force):

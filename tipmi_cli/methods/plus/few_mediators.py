@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import torch
 
 from tipmi_cli.methods.losses import centred, fit_l2
 from tipmi_cli.methods.method import TrainingData
-from tipmi_cli.methods.plus.images import context_swap
+from tipmi_cli.methods.plus.contexts import swapped_contexts
 from tipmi_cli.methods.soft_labels import LABEL_MARGIN
 from tipmi_cli.modalities.values import Images
 from tipmi_cli.models.base import Classifier
@@ -49,8 +48,8 @@ def rows_for_masks(data: TrainingData, trainer: Trainer, student: Callable[[], C
         stage = "model of the rows without masks"
         probe = student() if frozen else fit_l2(replace(data, train=others), trainer.for_head(len(others)), stage)
     reliance = context_reliance(probe, data, trainer, masked)
-    say(f"To a first model, the context of a mask counts {reliance:.0%} as much as the object.")
-    if reliance <= (MOST_RELIANCE_OF_A_HEAD if frozen else MOST_RELIANCE):
+    say(f"To a first model, the context counts {reliance:.0%} as much as what the mediator marks.")
+    if reliance <= (MOST_RELIANCE_OF_A_HEAD if frozen and isinstance(data.inputs, Images) else MOST_RELIANCE):
         return None
     # Repeated, so that each meets as many contexts as the steps allow.
     return masked if len(masked) >= len(others) else np.resize(masked, len(data.train))
@@ -58,13 +57,11 @@ def rows_for_masks(data: TrainingData, trainer: Trainer, student: Callable[[], C
 
 def context_reliance(probe: Classifier, data: TrainingData, trainer: Trainer, masked: np.ndarray) -> float:
     """Objects go on other rows' contexts. How far does the context's class move a model's logit, to the object's 1?"""
-    assert isinstance(data.inputs, Images) and isinstance(data.mediators, Images)
-    random, swap = np.random.default_rng(trainer.settings.seed), context_swap(data.mediators)
-    logits, objects = [], []
+    random, logits, objects = np.random.default_rng(trainer.settings.seed), [], []
     for _ in range(PROBE_BATCHES):
         objects.append(rows := random.permutation(masked)[:PROBE_BATCH])
-        swapped = swap(data.inputs.load(torch.tensor(rows), torch.device("cpu")), torch.tensor(rows))
-        logits.append(centred(probe.map(Images.of_batch(swapped), trainer.compute)).numpy())
+        swapped = swapped_contexts(data.inputs, data.mediators, rows)
+        logits.append(centred(probe.map(swapped, trainer.compute)).numpy())
     classes: np.ndarray = np.eye(data.target.outputs)[data.labels[np.stack(objects)]]
     parts: list[np.ndarray] = [classes, np.roll(classes, 1, axis=1), np.stack(logits)]
     own, context, scores = ((part - part.mean((0, 1))).ravel() for part in parts)

@@ -9,6 +9,7 @@ import torch
 
 from tipmi_cli.errors import UserError, some
 from tipmi_cli.methods.method import Method, Trained, TrainingData
+from tipmi_cli.methods.plus.contexts import swapped_contexts
 from tipmi_cli.methods.plus.few_mediators import completed_logits, rows_for_masks
 from tipmi_cli.methods.plus.images import are_scattered, context_swap, patch_swap, scout_images
 from tipmi_cli.methods.plus.removal import Removal, cleaned, design, within
@@ -33,7 +34,7 @@ TRUST, TRUST_REMOVING = 0.5, 0.3
 """The share kept of the teacher's variation within a class. A head overfits little, and gains from the label."""
 SWAPPED_AWAY, UNTOUCHED = 0.4, 0.75
 """Shares of a found shortcut's trace that the swaps leave. Even an exact one leaves the detector's own errors."""
-CONTEXT = "the context of each mask"
+CONTEXT, CONTEXT_OF_TEXT = "the context of each mask", "the context of each rationale"
 TEXT_VERSIONS = 4
 GREY = 128
 
@@ -49,7 +50,9 @@ class Suspects:
 
     @property
     def gamma(self) -> float:
-        return GAMMA_DIFFUSE if self.diffuse else GAMMA_SWAPPED if set(self.swapped) - {CONTEXT} else 1.0
+        return (
+            GAMMA_DIFFUSE if self.diffuse else GAMMA_SWAPPED if set(self.swapped) - {CONTEXT, CONTEXT_OF_TEXT} else 1.0
+        )
 
     def with_swap(self, name: str, swap: Swap) -> Suspects:
         return replace(self, swapped=(*self.swapped, name), swaps=(*self.swaps, swap))
@@ -66,7 +69,9 @@ class Suspects:
 
 def train(data: TrainingData, trainer: Trainer, spec: DistillSpec) -> Trained:
     if spec.context_swap and data.mediators is None:
-        raise UserError("--context-swap needs images with masks as the mediator: leave it out.")
+        raise UserError(
+            "--context-swap needs images with masks as the mediator, or texts with rationales: leave it out."
+        )
     search = spec.plus if spec.find is None else spec.find
     body = frozen_model(data, trainer) if search or spec.known else None
     if spec.find and body is None:
@@ -81,11 +86,14 @@ def train(data: TrainingData, trainer: Trainer, spec: DistillSpec) -> Trained:
     if rows is not None:
         logits, data = logits[np.concatenate([rows, data.val])], data.training_on(rows)
         masks = data.mediators
-    assert isinstance(masks, Images | None)
-    # Repeated rows would pass for more evidence than they are.
-    suspects = _suspects(data, trainer, spec, masks) if spec.suspect_swap or used == len(data.train) else Suspects()
-    if masks is not None:
-        suspects = suspects.with_swap(CONTEXT, context_swap(masks))
+    if isinstance(masks, Texts):
+        suspects = _rationale_swap(data, trainer, spec)
+    else:
+        assert isinstance(masks, Images | None)
+        # Repeated rows would pass for more evidence than they are.
+        searched = spec.suspect_swap or used == len(data.train)
+        suspects = _suspects(data, trainer, spec, masks) if searched else Suspects()
+        suspects = suspects if masks is None else suspects.with_swap(CONTEXT, context_swap(masks))
     if body is not None and shortcuts.found and suspects.swapped:
         left = surviving(list(shortcuts.found), data, trainer, body, partial(suspects.applied, data.inputs))
         # A swap is exact, and so the better remedy where it works. Elsewhere its suspects are mere symptoms.
@@ -141,6 +149,8 @@ def _rows_for_context(data: TrainingData, trainer: Trainer, spec: DistillSpec) -
     """The training rows, if their context is to be swapped."""
     if data.mediators is None or not (spec.plus if spec.context_swap is None else spec.context_swap):
         return None
+    if spec.suspect_swap and not spec.context_swap and isinstance(data.inputs, Texts):
+        return None
     if spec.context_swap or spec.suspect_swap:
         return data.train[data.has_mediator[data.train]]
     first = partial(_student, data, trainer, spec, completed_logits(data), 1.0, Suspects(), "first student")
@@ -149,11 +159,28 @@ def _rows_for_context(data: TrainingData, trainer: Trainer, spec: DistillSpec) -
 
 def _suspects(data: TrainingData, trainer: Trainer, spec: DistillSpec, masks: Images | None) -> Suspects:
     # A head has been tried on other contexts, and what lies on the objects shows in its features.
-    idle = trainer.settings.tune == "head" and data.mediators is not None and spec.find is not False
+    idle = trainer.settings.tune == "head" and isinstance(data.mediators, Images) and spec.find is not False
     if not (spec.plus and not idle if spec.suspect_swap is None else spec.suspect_swap):
         return Suspects()
     # The patches that a context swap leaves lie on the object, and trading those costs more than they do.
     return FINDERS[data.inputs.kind](data.inputs, data, trainer, masks, masks is None or bool(spec.suspect_swap))
+
+
+def _rationale_swap(data: TrainingData, trainer: Trainer, spec: DistillSpec) -> Suspects:
+    if spec.suspect_swap:
+        raise UserError("--suspect-swap has no words to trade once the rationales' contexts are swapped: leave it out.")
+    random, texts = np.random.default_rng(trainer.settings.seed), []
+    for _ in range(_text_versions(trainer)):
+        order = random.permutation(data.train)
+        swapped = swapped_contexts(data.inputs, data.mediators, order).subset(order.argsort())
+        assert isinstance(swapped, Texts) and isinstance(data.inputs, Texts)
+        texts += [*swapped.texts, *data.inputs.subset(data.val).texts]
+    return Suspects((CONTEXT_OF_TEXT,), values=Texts(texts))
+
+
+def _text_versions(trainer: Trainer) -> int:
+    """A frozen model must read each anew."""
+    return 1 if trainer.settings.tune == "head" else min(trainer.settings.epochs, TEXT_VERSIONS)
 
 
 def _image_suspects(
@@ -188,9 +215,10 @@ def _word_suspects(values: Texts, data: TrainingData, trainer: Trainer, *_: obje
     if not (words := suspect_words(values.texts, data)):
         return Suspects()
     random = np.random.default_rng(trainer.settings.seed)
-    versions = 1 if trainer.settings.tune == "head" else min(trainer.settings.epochs, TEXT_VERSIONS)
     training, validation = values.subset(data.train).texts, values.subset(data.val).texts
-    texts = [text for _ in range(versions) for text in (*swap_words(training, words, random), *validation)]
+    texts = [
+        text for _ in range(_text_versions(trainer)) for text in (*swap_words(training, words, random), *validation)
+    ]
     return Suspects((f"the words {some(words, 12)}",), values=Texts(texts))
 
 

@@ -10,7 +10,7 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate, max_pool2d
 
 from tipmi_cli.methods.losses import LabelLoss
 from tipmi_cli.methods.method import NO_ROWS, TrainingData
-from tipmi_cli.methods.plus.suspects import confirmed_suspects
+from tipmi_cli.methods.plus.suspects import class_gaps, confirmed_suspects
 from tipmi_cli.modalities.values import Images, Store, blend
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.image import ImageBody
@@ -23,6 +23,8 @@ DETECTORS = 16
 SCOUT_EXAMPLES = 12_000
 SCOUT_SETTINGS = {"lr": 1e-2, "batch_size": 32, "weight_decay": 1e-3, "schedule": "one-cycle", "keep": "last"}
 SCOUT_SETTINGS |= {"augment": "none"}
+LEAST_GAP_FOR_A_HEAD = 1.6
+"""A head hardly learns a weak marker, and a false alarm costs it more. Clean scans have given gaps of 1.3."""
 REACH = 2
 """Cells around a find that count as part of it: half of what a detector sees."""
 LARGEST_PATCH = 0.2
@@ -77,7 +79,8 @@ def scout_images(images: Images, data: TrainingData, trainer: Trainer) -> Findin
     trainer.fit(scout, LabelLoss(data.target, data.labels), images, data.train, NO_ROWS, "scout")
     peaks = scout.map(images, trainer.compute, body).double().numpy()
     suspects = confirmed_suspects(peaks, data)
-    if not suspects.any():
+    gaps = abs(class_gaps(peaks[data.train], data.labels[data.train], data.target.outputs)[0][:, suspects])
+    if gaps.max(initial=0) <= (LEAST_GAP_FOR_A_HEAD if trainer.settings.tune == "head" else 0):
         return Findings()
     # A detector has fired where it passes the midpoint between its weakest and its strongest class.
     labels, training = data.labels[data.train], images.subset(data.train)

@@ -12,7 +12,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 from tipmi_cli.data.columns import is_quantity, levels
 from tipmi_cli.errors import UserError
 from tipmi_cli.methods.method import TrainingData
-from tipmi_cli.methods.plus.finding import Found, components, find_shortcuts
+from tipmi_cli.methods.plus.finding import Found, components, find_shortcuts, folds_of
 from tipmi_cli.methods.plus.removal import design, within
 from tipmi_cli.methods.plus.witness import witness_logits
 from tipmi_cli.modalities.properties import difference, word_counts
@@ -110,17 +110,22 @@ def plain_features(values: Values) -> np.ndarray:
 def surviving(
     names: Sequence[str], data: TrainingData, trainer: Trainer, body: Frozen, swapped: Callable[[np.ndarray], Values]
 ) -> pd.Series:
-    """For each of these found shortcuts, the share of its trace that the `swapped` rows still show."""
-    from sklearn.linear_model import Ridge
+    """For each of these found shortcuts, how well a new detector tells it in `swapped` rows, as a share of before.
 
-    def features(values: Values) -> np.ndarray:
+    The old detector would not do: it may have read the context, where the object shows the same camera.
+    """
+    rows = np.random.default_rng(0).permutation(data.train)[:PROBE_ROWS]
+    labels, folds = data.labels[rows], folds_of(data.groups[rows])
+    columns = within(design(data.shortcuts[list(names)])[rows], labels)
+
+    def told(values: Values) -> np.ndarray:
+        from sklearn.linear_model import Ridge
+
         assert isinstance(values, Images | Texts)
-        return body(torch.tensor(body.features(values, trainer.compute))).numpy()
+        features = within(body(torch.tensor(body.features(values, trainer.compute))).numpy(), labels)
+        scores = np.zeros_like(columns)
+        for held in (folds == fold for fold in np.unique(folds)):
+            scores[held] = Ridge().fit(features[~held], columns[~held]).predict(features[held]).reshape(-1, len(names))
+        return (scores * columns).sum(0) / (np.linalg.norm(scores, axis=0) * np.linalg.norm(columns, axis=0) + 1e-12)
 
-    order = np.random.default_rng(0).permutation(data.train)
-    probed, others = np.split(order, [min(PROBE_ROWS, len(order) // 2)])
-    columns, plain = design(data.shortcuts[list(names)]), features(data.inputs)
-    detectors = Ridge().fit(within(plain[others], data.labels[others]), columns[others]).coef_.reshape(len(names), -1)
-    own = within(columns[probed], data.labels[probed])
-    before, after = ((own * (it @ detectors.T)).sum(0) for it in (plain[probed], features(swapped(probed))))
-    return pd.Series(after / before.clip(1e-9), names)
+    return pd.Series(told(swapped(rows)) / told(data.inputs.subset(rows)).clip(1e-9), names)

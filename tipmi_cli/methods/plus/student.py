@@ -32,8 +32,8 @@ GAMMA_SWAPPED = 5.0
 """Once the suspects are swapped it is the safest signal there is, and less noisy than the teacher within a class."""
 TRUST, TRUST_REMOVING = 0.5, 0.3
 """The share kept of the teacher's variation within a class. A head overfits little, and gains from the label."""
-SWAPPED_AWAY, UNTOUCHED = 0.4, 0.75
-"""Shares of a found shortcut's trace that the swaps leave. Even an exact one leaves the detector's own errors."""
+GONE_WITH_THE_CONTEXT, SWAPPED_AWAY, UNTOUCHED = 0.2, 0.4, 0.75
+"""Shares of a found shortcut's trace that the swaps leave. Even an exact one leaves the search's own errors."""
 CONTEXT, CONTEXT_OF_TEXT = "the context of each mask", "the context of each rationale"
 TEXT_VERSIONS = 4
 GREY = 128
@@ -97,7 +97,8 @@ def train(data: TrainingData, trainer: Trainer, spec: DistillSpec) -> Trained:
     if body is not None and shortcuts.found and suspects.swapped:
         left = surviving(list(shortcuts.found), data, trainer, body, partial(suspects.applied, data.inputs))
         # A swap is exact, and so the better remedy where it works. Elsewhere its suspects are mere symptoms.
-        data = replace(data, shortcuts=data.shortcuts.drop(columns=left.index[left < SWAPPED_AWAY]))
+        gone = left.index[left < (SWAPPED_AWAY if masks is None else GONE_WITH_THE_CONTEXT)]
+        data = replace(data, shortcuts=data.shortcuts.drop(columns=gone))
         if left.min() > UNTOUCHED and masks is None and not spec.suspect_swap:
             suspects = Suspects()
     removed = list(data.shortcuts)
@@ -153,6 +154,9 @@ def _rows_for_context(data: TrainingData, trainer: Trainer, spec: DistillSpec) -
         return None
     if spec.context_swap or spec.suspect_swap:
         return data.train[data.has_mediator[data.train]]
+    if trainer.settings.tune == "head" and isinstance(data.inputs, Images) and len(data.shortcuts.columns):
+        # A head that cancels an object's camera by its context's looks as if it leant on the context.
+        return None
     first = partial(_student, data, trainer, spec, completed_logits(data), 1.0, Suspects(), "first student")
     return rows_for_masks(data, trainer, first)
 

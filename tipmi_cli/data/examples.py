@@ -46,6 +46,18 @@ class Examples:
 
 
 @dataclass(frozen=True)
+class TestRows:
+    """A choice of them that leaves the decoded source as it is, so that every fold or site shares one."""
+
+    check: Callable[[], None] = lambda: None
+    """Refuses splits that would leak."""
+    fold: tuple[int, int] | None = None
+    """K of N."""
+    splits: np.ndarray | None = None
+    """`train` or `test` for each example."""
+
+
+@dataclass(frozen=True)
 class Source:
     """A promise of examples. `settings` and the content of `files` decide whether it was already decoded."""
 
@@ -65,6 +77,7 @@ class Source:
     """How often a further measurement in the mediator equals the first shortcut (appendix F.5)."""
     tied: bool = False
     """Whether the labels were made to have the requested correlation, so that no rows are dropped to reach it."""
+    testing: TestRows = field(default_factory=TestRows)
 
 
 def store_examples(examples: Examples, folder: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from tipmi_cli.data import shortcuts as draws
 from tipmi_cli.data.dataset import Dataset
-from tipmi_cli.data.examples import FILES_FILE, OBSERVED_PREFIX, Source, describe_files, store_examples
+from tipmi_cli.data.examples import FILES_FILE, OBSERVED_PREFIX, Source, TestRows, describe_files, store_examples
 from tipmi_cli.data.painting import PLACED, place
 from tipmi_cli.data.spec import PrepareSpec
 from tipmi_cli.data.splits import assign_splits, chain_groups
@@ -41,6 +41,7 @@ def prepare(spec: PrepareSpec, source: Source | None = None) -> Dataset:
     # Spelling out the default, or one value for each shortcut, asks for the same dataset.
     requested = given[:1] if len(set(given)) == 1 else given or [draws.DEFAULT_CORRELATION] * bool(names)
     settings = {"seed": spec.seed, "shortcuts": names, "correlation": requested, "mediator_leak": source.mediator_leak}
+    settings |= {"test_fold": "{}/{}".format(*source.testing.fold)} if source.testing.fold else {}
     artifact = Artifact(Workspace(spec.work).dataset, "dataset", source_settings | settings, inputs, elsewhere="--work")
 
     def decode(folder: Path, scratch: Path) -> dict[str, Any]:
@@ -48,12 +49,15 @@ def prepare(spec: PrepareSpec, source: Source | None = None) -> Dataset:
         return store_examples(source.decode(folder, scratch), folder)
 
     def make(folder: Path, scratch: Path) -> dict[str, Any]:
+        source.testing.check()
         # Beside the scratch folder, so that a refused shortcut setting does not cost the decoding.
-        decoded = Artifact(scratch, "source", source_settings, inputs)
+        decoded = Artifact(
+            scratch, "source", {key: None if key == "held_out" else it for key, it in source_settings.items()}, inputs
+        )
         beside = replace(decoded, path=scratch.with_name(decoded.fingerprint))
         decoded = decoded.kept_in(spec.shared) if spec.shared else beside
         details = decoded.build(decode, spec.force).details
-        rows, shortcuts = _draw_rows(decoded.path, details, spec.seed, names, given)
+        rows, shortcuts = _draw_rows(decoded.path, details, spec.seed, names, given, source.testing)
         if source.mediator_leak is not None:
             leaks = _stream(spec.seed, LEAK_STREAM).random(len(rows)) < source.mediator_leak
             rows["leak"] = np.where(leaks, rows["v1"], 1 - rows["v1"])
@@ -85,7 +89,7 @@ def _stream(seed: int, *keys: int) -> np.random.Generator:
 
 
 def _draw_rows(
-    source: Path, details: dict[str, Any], seed: int, names: list[str], given: list[float]
+    source: Path, details: dict[str, Any], seed: int, names: list[str], given: list[float], testing: TestRows
 ) -> tuple[pd.DataFrame, list[draws.Shortcut]]:
     """Each row's split, and its value of each shortcut."""
     examples, target = pd.read_parquet(source / "examples.parquet"), target_of(details["classes"])
@@ -94,7 +98,8 @@ def _draw_rows(
     copies = examples["input_digest"].where(MODALITIES[details["input"]["kind"]].distinctive(source, examples))
     rows["group"] = chain_groups(rows["group"], copies)
     observed = [name for name in examples if name.startswith(OBSERVED_PREFIX)]
-    rows["split"] = assign_splits(rows, examples[observed], target.names, _stream(seed, SPLIT_STREAM))
+    rows["split"] = rows["split"] if testing.splits is None else testing.splits
+    rows["split"] = assign_splits(rows, examples[observed], target.names, _stream(seed, SPLIT_STREAM), testing.fold)
 
     correlations = draws.correlations_for(len(names), len(observed), given)
     shortcuts, ties = [], {}

@@ -67,9 +67,16 @@ def sample_groups(groups: np.ndarray, strata: np.ndarray, share: float, random: 
 
 
 def assign_splits(
-    rows: pd.DataFrame, observed: pd.DataFrame, classes: list[str], random: np.random.Generator
+    rows: pd.DataFrame,
+    observed: pd.DataFrame,
+    classes: list[str],
+    random: np.random.Generator,
+    fold: tuple[int, int] | None = None,
 ) -> np.ndarray:
-    """Fill in what the source left open of `split`, given `id`, `group`, `label` and `has_mediator`."""
+    """Fill in what the source left open of `split`, given `id`, `group`, `label` and `has_mediator`.
+
+    With a `fold`, K of N, the test rows are the Kth part of a division that does not depend on K.
+    """
     _refuse_straddling(rows)
     split = rows["split"].to_numpy(dtype=object, copy=True)
     # Test rows need no mediator, but keeping some lets `evaluate` compare student and teacher.
@@ -81,6 +88,12 @@ def assign_splits(
         taken = sample_groups(groups[pool], strata[pool], share, random)
         split[pool[_with_every_class(taken, groups[pool], labels[pool], spare, random)]] = name
 
+    if fold:
+        split[:] = np.where(
+            (parts := divide_groups(groups, strata, [1 / fold[1]] * fold[1], random)) == fold[0], "test", "train"
+        )
+        if len(set(parts)) < fold[1]:
+            raise UserError(f"The {len(set(groups)):,} groups are too few for {fold[1]} test folds. Take fewer.")
     if (split == "").all():
         split[:] = "train"
         take("test", TEST_SHARE, spare=2)

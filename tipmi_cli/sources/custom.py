@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tipmi_cli.data.examples import PROPERTY_PREFIX, Examples, Source
+from tipmi_cli.data.examples import PROPERTY_PREFIX, Examples, Source, TestRows
 from tipmi_cli.errors import UserError, some
 from tipmi_cli.modalities.base import Column, Kind
 from tipmi_cli.modalities.kinds import MODALITIES, decide_kind
 from tipmi_cli.modalities.pictures import PictureColumn, Pictures
 from tipmi_cli.progress import say
+from tipmi_cli.sources.folders import folder_table
 from tipmi_cli.sources.groups import check_patients, given_splits, held_out_splits
 from tipmi_cli.sources.images import find_backgrounds, store_backgrounds
 from tipmi_cli.sources.specs import CustomSpec
@@ -44,7 +45,26 @@ class OpenTable:
     """Of the input and, if there is one, the mediator."""
 
 
+def with_table(spec: CustomSpec) -> CustomSpec:
+    """The same request, with a table in place of any --folder."""
+    if spec.folder is None:
+        return spec
+    table = folder_table(spec.folder, spec.masks)
+    if "split" in table and spec.test_fold:
+        raise UserError(f"{spec.folder} has its own splits, so it cannot take --test-fold.")
+    columns = {
+        "input": "image",
+        "input_kind": "image",
+        "label": "label",
+        "split": "split" if "split" in table else None,
+    }
+    columns |= {"mediator": "mask", "mediator_kind": "mask"} if spec.masks else {}
+    return spec.changed(folder=None, masks=None, table=table, **columns)
+
+
 def open_table(spec: CustomSpec) -> OpenTable:
+    spec = with_table(spec)
+    assert spec.table is not None
     columns = {part: getattr(spec, part) for part in PARTS}
     columns["hold_out"] = spec.hold_out and spec.hold_out.partition("=")[0]
     columns["group"] = None if plain(spec.group or "") == "none" else spec.group
@@ -66,6 +86,7 @@ def open_table(spec: CustomSpec) -> OpenTable:
 
 
 def custom_source(spec: CustomSpec) -> Source:
+    folder_of_classes, spec = spec.folder, with_table(spec)
     table = open_table(spec)
     _check_options(spec, table)
     cells, columns, problems = table.cells, table.columns, Problems(table.cells.attrs["file"])
@@ -93,19 +114,21 @@ def custom_source(spec: CustomSpec) -> Source:
         pictures.check(problems)
         problems.refuse()
 
+    def check_splits() -> None:
+        if not problems and (spec.group is None or columns["group"]):
+            check_patients(cells, [name for name in _spare_names(table) if name != columns["group"]], rows)
+
     def decode(folder: Path, _scratch: Path) -> Examples:
         # Checked only when there is something to build, so that a finished dataset stays up to date.
         if problems:
             refuse_problems()
         spare = _spare(table)
-        if spec.group is None or columns["group"]:
-            check_patients(cells, [name for name in spare if name != columns["group"]], rows)
         stored = pictures.store(folder, problems)
         done = read | {role: replace(read[role], preprocessing=it) for role, it in stored.preprocessing.items()}
         values = store_backgrounds(backgrounds, folder, size) if backgrounds else []
-        found = rows
+        found = rows.drop(columns="split") if held_out else rows
         if stored.originals:
-            found = rows.join(pd.DataFrame(stored.originals, rows.index).add_prefix(PROPERTY_PREFIX))
+            found = found.join(pd.DataFrame(stored.originals, rows.index).add_prefix(PROPERTY_PREFIX))
             found["input_file"] = [str(file.absolute()) for file in read["input"].files or () if file]
         return Examples(found, classes, done["input"], done.get("mediator"), observed, spare, values, stored.notes)
 
@@ -120,9 +143,14 @@ def custom_source(spec: CustomSpec) -> Source:
         "backgrounds": np.bincount([value for _, value in backgrounds]).tolist() if backgrounds else None,
     }
     files = [*pictures.files(), *(file for file, _ in backgrounds)]
+    testing = TestRows(check_splits, spec.fold, rows["split"].to_numpy() if held_out else None)
     if isinstance(spec.table, Path):
-        return Source("custom", settings, [spec.table, *files], decode, "standard")
-    return Source("custom", settings, files, decode, "standard", contents=bytes_digest(cells.to_csv().encode()))
+        return Source("custom", settings, [spec.table, *files], decode, "standard", testing=testing)
+    # A folder is the same source wherever it lies.
+    content = (rows if folder_of_classes else cells).to_csv()
+    return Source(
+        "custom", settings, files, decode, "standard", contents=bytes_digest(content.encode()), testing=testing
+    )
 
 
 def _check_options(spec: CustomSpec, table: OpenTable) -> None:
@@ -173,13 +201,25 @@ def _rows(
     return rows, classes
 
 
-def _spare(table: OpenTable) -> dict[str, Sequence[str]]:
+def _spare_names(table: OpenTable) -> list[str]:
     used = {*table.columns["input"], *table.columns["mediator"], table.columns["label"], table.columns["id"]}
+    return [name for name in table.cells if name not in used]
+
+
+def sites_of(spec: CustomSpec) -> list[str]:
+    """The values that `spec.hold_out`'s column can take."""
+    table = open_table(spec)
+    problems = Problems(table.cells.attrs["file"])
+    values = _values(table.cells[table.columns["hold_out"]], table.reading, problems)
+    problems.refuse()
+    return sorted(set(values))
+
+
+def _spare(table: OpenTable) -> dict[str, Sequence[str]]:
     spare = {}
-    for name, cells in table.cells.items():
-        if name not in used:
-            is_text = cells.nunique() > MAX_SPARE_VALUES
-            spare[name] = (blanked(cells) if is_text else unified(cells, table.reading.match_case, quiet=True)).tolist()
+    for name, cells in table.cells[_spare_names(table)].items():
+        is_text = cells.nunique() > MAX_SPARE_VALUES
+        spare[name] = (blanked(cells) if is_text else unified(cells, table.reading.match_case, quiet=True)).tolist()
     return spare
 
 

@@ -1,5 +1,6 @@
 """The options of each source of `prepare`."""
 
+import re
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any, Literal
@@ -11,9 +12,11 @@ from tipmi_cli.errors import UserError
 from tipmi_cli.spec import ComputeSpec, Listed, NameOrPath, Names, Table, flag, option
 
 COLUMNS = "COL[,COL...]"
+OF_A_TABLE: tuple[str, ...] = ("table", "input", "label", "mediator", "id", "group", "split", "hold_out")
+OF_A_TABLE += ("shortcut_column", "input_kind", "mediator_kind", "encoding")
 
 
-def folder(help: str, default: Any = None) -> Any:
+def a_folder(help: str, default: Any = None) -> Any:
     return option(help, default, metavar="DIR", identity=False)
 
 
@@ -23,16 +26,19 @@ class CustomSpec(PrepareSpec):
     command = "prepare custom"
     reader = "sources.custom:custom_source"
 
-    table: Table = option(
-        "CSV, TSV, xlsx, Parquet or JSON Lines. Paths in it are relative to it.", ..., metavar="FILE", identity=False
+    table: Table | None = option(
+        "CSV, TSV, xlsx, Parquet or JSON Lines. Paths in it are relative to it.", metavar="FILE", identity=False
     )
-    input: Names = option("What the model sees: image paths, text or numbers.", ..., metavar=COLUMNS)
-    label: str = option("The class of each row.", ..., metavar="COL")
+    folder: Path | None = a_folder("Or a folder of images for each class, perhaps under train/, val/ and test/.")
+    masks: Path | None = a_folder("With --folder: masks, named as their images.")
+    input: Names = option("What the model sees: image paths, text or numbers.", [], metavar=COLUMNS)
+    label: str | None = option("The class of each row.", metavar="COL")
     mediator: Names = option("What the teachers see: images, masks, text or numbers.", [], metavar=COLUMNS)
     id: str | None = option("Unique names; else file names or a count.", metavar="COL")
     group: str | None = option("Rows that are never split, such as a patient's; or none.", metavar="COL")
     split: str | None = option("Your own split: train, val or test.", metavar="COL")
     hold_out: str | None = option("Make one site the test set.", metavar="COL=VALUE")
+    test_fold: str | None = option("Test on fold K of N, counting from 0.", metavar="K/N", identity=False)
     positive: str | None = option("The positive class, set against the rest.", metavar="VALUE")
     shortcut_column: Names = option("Observed shortcuts, such as the hospital.", [], metavar=COLUMNS)
     input_kind: Literal["image", "text", "numbers"] | None = option("Overrule the guess.")
@@ -51,15 +57,29 @@ class CustomSpec(PrepareSpec):
     mask_orientation: Literal["upright", "stored"] | None = option(
         "What masks were drawn on, where EXIF turns a photo."
     )
-    backgrounds: Path | None = folder("Two subfolders of scenery, for --shortcuts background.")
+    backgrounds: Path | None = a_folder("Two subfolders of scenery, for --shortcuts background.")
+
+    @property
+    def fold(self) -> tuple[int, int] | None:
+        match = re.fullmatch(r"\s*(\d{1,4})\s*/\s*(\d{1,4})\s*", self.test_fold or "")
+        return (int(match[1]), int(match[2])) if match and max(1, int(match[1])) < int(match[2]) else None
 
     def check(self) -> None:
         if ("background" in self.injected()) != (self.backgrounds is not None):
             raise UserError("--shortcuts background and --backgrounds DIR go together. Pass both or neither.")
         if self.hold_out is not None and not all(map(str.strip, self.hold_out.partition("="))):
             raise UserError(f"--hold-out takes COL=VALUE, such as hospital=north, not {self.hold_out!r}.")
-        if self.split and self.hold_out:
-            raise UserError("--split and --hold-out both choose the test rows. Pass one of them.")
+        if len(choosing := [flag(it) for it in ("split", "hold_out", "test_fold") if getattr(self, it)]) > 1:
+            raise UserError(f"{choosing[0]} and {choosing[1]} both choose the test rows. Pass one of them.")
+        if self.test_fold is not None and not self.fold:
+            raise UserError(f"--test-fold takes K/N, with K from 0 to N - 1, such as 0/5, not {self.test_fold!r}.")
+        if self.folder is None:
+            if lacking := [flag(it) for it in ("table", "input", "label") if it not in self.given]:
+                raise UserError(f"{self.command} needs {' and '.join(lacking)}, or else --folder.")
+            if self.masks:
+                raise UserError("--masks goes with --folder. For a table, name its column of masks in --mediator.")
+        elif idle := [flag(it) for it in OF_A_TABLE if it in self.given]:
+            raise UserError(f"{idle[0]} describes a table, and --folder has none: leave it out.")
         if self.scale and self.scale[0] >= self.scale[1]:
             raise UserError("--scale takes the value for black, then a higher one for white.")
 
@@ -77,8 +97,8 @@ class KoaSpec(PrepareSpec):
     command = "prepare koa"
     reader = "sources.koa.source:koa_source"
 
-    oai_dir: Path = folder("The OAI image download: unpacked, still zipped, or a custom NDA package.", ...)
-    tables_dir: Path | None = folder("The unzipped X-ray readings, if they are not under --oai-dir.")
+    oai_dir: Path = a_folder("The OAI image download: unpacked, still zipped, or a custom NDA package.", ...)
+    tables_dir: Path | None = a_folder("The unzipped X-ray readings, if they are not under --oai-dir.")
     visit: str = option("A code or months: V00, V01, V03, ... or 0, 12, 24, 36, 48, 72, 96.", "V01")
     mediator_leak: Probability | None = option("Let the shortcut influence the mediator (appendix F.5).", metavar="P")
 
@@ -89,9 +109,9 @@ class WaterbirdsSpec(PrepareSpec):
     command = "prepare waterbirds"
     reader = "sources.waterbirds.source:waterbirds_source"
 
-    cub_dir: Path | None = folder("CUB_200_2011, with its segmentations inside or beside it.")
-    backgrounds: Path | None = folder("land/ and water/, Makar et al.'s places_data, or Places365.")
-    waterbirds_dir: Path | None = folder("The ready-made Waterbirds, with its splits. --cub-dir then adds the masks.")
+    cub_dir: Path | None = a_folder("CUB_200_2011, with its segmentations inside or beside it.")
+    backgrounds: Path | None = a_folder("land/ and water/, Makar et al.'s places_data, or Places365.")
+    waterbirds_dir: Path | None = a_folder("The ready-made Waterbirds, with its splits. --cub-dir then adds the masks.")
 
 
 class FoodSpec(PrepareSpec, ComputeSpec):

@@ -13,6 +13,7 @@ from tipmi_cli.spec import flag, keywords
 from tipmi_cli.store.yaml_files import read_yaml
 
 MAX_SEEDS = 1000
+MAX_PARTS = 100
 
 
 def _mapping(value: Any) -> Any:
@@ -62,7 +63,9 @@ NameList = Annotated[list[Name], BeforeValidator(lambda value: [value] if isinst
 
 
 class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, alias_generator=lambda name: name.replace("_", "-"), validate_by_name=True
+    )
 
 
 class Experiment(Strict):
@@ -72,6 +75,8 @@ class Experiment(Strict):
     methods: Named = {}
     train: Options = {}
     teach: Options = {}
+    cross_validate: Annotated[int, Field(ge=2, le=MAX_PARTS)] | None = None
+    leave_out: Line | None = None
 
 
 class StudySource(Experiment):
@@ -119,6 +124,9 @@ class Study(Experiment):
                 teach=self.teach | own.teach,
                 settings=_merged(self.settings, own.settings, self.only.settings, {"default": {}}),
                 methods=_merged(self.methods, own.methods, self.only.methods, {}),
+                **(own if own.cross_validate or own.leave_out else self).model_dump(
+                    include={"cross_validate", "leave_out"}
+                ),
             )
             for name, own in self.sources.items()
             if name in (self.only.sources or [name])

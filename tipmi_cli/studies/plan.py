@@ -16,12 +16,13 @@ from tipmi_cli.data.spec import PrepareSpec
 from tipmi_cli.errors import UserError
 from tipmi_cli.evaluation.spec import EvaluateSpec
 from tipmi_cli.methods.specs import BASELINES, DEFAULT_FOLDS, BaselineSpec, DistillSpec, MbmSpec, RunSpec, TeachSpec
-from tipmi_cli.sources.specs import source_spec
+from tipmi_cli.sources.custom import sites_of
+from tipmi_cli.sources.specs import CustomSpec, source_spec
 from tipmi_cli.spec import Spec, flag
 from tipmi_cli.store.fingerprints import fingerprint
 from tipmi_cli.store.workspace import Workspace
 from tipmi_cli.studies.estimates import shape_of
-from tipmi_cli.studies.file import Study, StudySource, naming
+from tipmi_cli.studies.file import MAX_PARTS, Study, StudySource, naming
 from tipmi_cli.studies.job import BALANCED, RULES
 from tipmi_cli.studies.stages import Stage
 
@@ -63,6 +64,9 @@ class Trial:
     evaluation: Stage
     wanted: Collection[str]
     """The methods to run now. What the others have finished is evaluated and reported all the same."""
+    part: str = ""
+    """The fold or the site that it tests on, of so many `parts`."""
+    parts: int = 1
     teaching: list[Stage] = field(default_factory=list)
     runs: dict[str, list[Stage]] = field(default_factory=dict)
     """Each method's grid."""
@@ -106,7 +110,7 @@ class _Planner:
             teachers = _axes(part.teach) if str(options.get("method", method)).startswith("tipmi") else {}
             return prod(map(len, [*_axes(options).values(), *teachers.values()]))
 
-        return len(part.settings) * sum(map(size, part.methods))
+        return len(part.settings) * (part.cross_validate or 1) * sum(map(size, part.methods))
 
     def trials(self, seeds: list[int], part: StudySource) -> Iterator[Trial]:
         with naming(f"{self.file}: source {self.name}"):
@@ -120,8 +124,13 @@ class _Planner:
         candidates = [found for method in self.source.methods for found in self._candidates(method, first, teachers)]
         scoring = {key: value for key, value in self.source.train.items() if key in COMPUTE and isinstance(value, str)}
         evaluate = self._spec("train", EvaluateSpec, scoring)
-        for (setting, spec), seed in product(prepares.items(), seeds):
-            workspace = Workspace(self.work / "workspaces" / self.name / setting / f"seed-{seed}")
+        with naming(f"{self.file}: source {self.name}"):
+            parts = {setting: self._parts(spec) for setting, spec in prepares.items()}
+        for setting, seed, (tested, spec) in (
+            (it, seed, own) for it in parts for seed in seeds for own in parts[it].items()
+        ):
+            folder = _named(f"seed-{seed}", {"test": tested} if tested else {})
+            workspace = Workspace(self.work / "workspaces" / self.name / setting / folder)
             place = {"seed": seed, "work": workspace.root}
             trial = Trial(
                 self.name,
@@ -130,11 +139,26 @@ class _Planner:
                 Stage("prepare", spec.changed(**place, shared=self.work / "shared"), workspace.dataset),
                 Stage("evaluate", evaluate.changed(work=workspace.root), workspace.evaluation / "summary.csv"),
                 part.methods if setting in part.settings else (),
+                tested,
+                len(parts[setting]),
             )
             self._is_first(trial, trial.prepare, spec.size)
             taught = {name: self._teach(trial, own.changed(**place, name=name)) for name, own in teachers.items()}
             self._add_runs(trial, candidates, taught)
             yield trial
+
+    def _parts(self, spec: PrepareSpec) -> dict[str, PrepareSpec]:
+        """A dataset for each test fold or site of the protocol."""
+        count, column = self.source.cross_validate, self.source.leave_out
+        if not (count or column):
+            return {"": spec}
+        if (count and column) or not isinstance(spec, CustomSpec) or spec.hold_out or spec.test_fold:
+            raise UserError("cross-validate or leave-out, not both, takes a custom source and chooses its test rows.")
+        if count:
+            return {f"fold {fold}": spec.changed(test_fold=f"{fold}/{count}") for fold in range(count)}
+        if not 2 <= len(sites := sites_of(spec.changed(hold_out=f"{column}=?"))) <= MAX_PARTS:
+            raise UserError(f"leave-out takes a column of 2 to {MAX_PARTS} values, and {column!r} has {len(sites):,}.")
+        return {site: spec.changed(hold_out=f"{column}={site}") for site in sites}
 
     def _is_first(self, trial: Trial, stage: Stage, *work: object) -> bool:
         first = self.firsts.setdefault(fingerprint(stage.name, *work), stage) if trial.wanted else stage

@@ -30,10 +30,15 @@ from tipmi_cli.store.writing import write_csv
 from tipmi_cli.studies.file import Study
 from tipmi_cli.studies.job import selected, validation_figures
 from tipmi_cli.studies.plan import Trial
+from tipmi_cli.studies.pooled import pooled_table, short_table
 
 KEYS = ["source", "setting", "method"]
 TEACHER = ["teacher_auroc_train", "teacher_auroc_test", "teacher_gap"]
 FIGURES = [*ROBUSTNESS, "auroc_test", "risk_gap", "conditional_mmd", *TEACHER]
+POOLING = (
+    "AUROC over the test rows of all the folds or sites, and of each, with the difference from a reference. Brackets "
+    "hold 95% intervals from one bootstrap over groups, which every method meets."
+)
 
 
 def summarise(
@@ -69,8 +74,11 @@ def summarise(
 
     short = _short(summary, headlines(summary)).join(summary[sizes(summary)])
     figure = write_figure(panels, folder / "shifts")
+    pooled = pooled_table(trials)
+    shortened = short_table(pooled) if len(pooled) else pooled
     chosen = selection[selection["selected"]].groupby([*KEYS, "rule", "run"], sort=False).size()
     sections = [
+        *[Section("Every row tested once", POOLING, shortened)] * bool(len(pooled)),
         Section("Summary", f"Means over seeds, with standard errors. {LEGEND}", short),
         *[Section("AUROC under shift", "Bands are standard errors; dashes mark training.", figure=figure)]
         * bool(figure),
@@ -78,7 +86,11 @@ def summarise(
         Section(
             "Teachers", "How well the mediator predicts the label.", _short(summary.dropna(subset=TEACHER[0]), TEACHER)
         ),
-        Section("Selected runs", "Chosen within each seed, on validation rows.", chosen.reset_index(name="seeds")),
+        Section(
+            "Selected runs",
+            "Chosen within each seed, on validation rows.",
+            chosen.reset_index(name="workspaces" if "part" in selection else "seeds"),
+        ),
         *(sample_section(dataset, samples, f"Sample inputs: {source}") for source, dataset in shown.items()),
         Section("Settings", table=settings_table(_settings(study))),
     ]
@@ -86,7 +98,9 @@ def summarise(
     for name, table in (("selection", selection), ("runs", runs), ("shifts", curves), ("groups", groups)):
         write_csv(table, folder / f"{name}.csv")
     write_tables(summary, short, folder / "summary")
-    return summary, short
+    if len(pooled):
+        write_tables(pooled, shortened, folder / "pooled")
+    return summary, shortened if len(pooled) else short
 
 
 def _mixed_settings(trials: list[Trial]) -> list[str]:
@@ -123,6 +137,7 @@ def _selection(trial: Trial) -> Iterator[dict[str, Any]]:
             rule, value = figures.get(run, ("failed" if run.log.exists() else "not run", None))
             yield {
                 **dict(zip([*KEYS, "seed"], (trial.source, trial.setting, method, trial.seed), strict=True)),
+                **({"part": trial.part} if trial.part else {}),
                 "run": run.output.name,
                 "rule": rule,
                 "validation": value,
@@ -136,14 +151,18 @@ def _of_selected(trials: list[Trial], selection: pd.DataFrame, name: str) -> pd.
     tables = [
         pd.read_csv(trial.prepare.workspace.evaluation / f"{name}.csv", converters=words)
         .drop(columns="method")
-        .assign(source=trial.source, setting=trial.setting, seed=trial.seed)
+        .assign(source=trial.source, setting=trial.setting, seed=trial.seed, part=trial.part)
         for trial in trials
     ]
-    return selection.loc[selection["selected"], [*KEYS, "seed", "run"]].merge(pd.concat(tables))
+    chosen = selection[selection["selected"]].reindex(columns=[*KEYS, "seed", "part", "run"]).fillna({"part": ""})
+    merged = chosen.astype({"part": str}).merge(pd.concat(tables))
+    return merged if "part" in selection else merged.drop(columns="part")
 
 
 def _means(table: pd.DataFrame, keys: list[str], figures: list[str]) -> pd.DataFrame:
-    grouped = table.astype(dict.fromkeys(figures, float)).groupby(keys, sort=False, dropna=False)
+    by_seed = table.astype(dict.fromkeys(figures, float)).groupby([*keys, "seed"], sort=False, dropna=False)
+    # Folds share their training rows, so they are averaged first and do not count as seeds.
+    grouped = by_seed[figures].mean(skipna=False).reset_index().groupby(keys, sort=False, dropna=False)
     columns = {"seeds": grouped.size()}
     for name in figures:
         # A figure that some seed leaves undefined has no mean over the seeds that are counted.

@@ -64,7 +64,9 @@ def test_the_files_agree_with_each_other(tipmi, work):
         accuracies = (positive == own["label"]).groupby([own["label"], own["v1"], own["v2"]]).mean()
         assert row.worst_group_accuracy == pytest.approx(accuracies.min())
     assert pd.read_csv(folder / "by.csv")["value"].nunique() == 10
-    assert (folder / "report.html").read_text().count("data:image/png") == 1 + 8
+    page = (folder / "report.html").read_text()
+    # Two figures, the sample inputs, and each run's surest mistakes.
+    assert page.count("data:image/png") == 2 + 8 + 2 * 8 and "when the tie of" in page
     assert (folder / "shifts.pdf").read_bytes().startswith(b"%PDF")
 
 

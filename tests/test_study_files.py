@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from own_data import write_study
 
 from tipmi_cli.spec import Spec
 from tipmi_cli.studies.estimates import estimate, pretrained
@@ -30,7 +31,23 @@ def models_of(trials):
     return pretrained(estimate(stages_of(trial for trial in trials if trial.seed == 0), Path()).values())
 
 
-@pytest.mark.parametrize("file", sorted(path.name for path in EXAMPLES.glob("studies/*.yaml")))
+PROTOCOLS = {"hearts-by-hospital.yaml": ("heart", 3 * 2), "skin-cross-validation.yaml": ("skin", 5)}
+
+
+@pytest.mark.parametrize("file", PROTOCOLS)
+def test_shipped_protocols_are_valid(tmp_path, file):
+    (folder, count), columns = (
+        PROTOCOLS[file],
+        "age sex cp trestbps chol fbs restecg thalch exang oldpeak slope ca thal",
+    )
+    table = write_study(data := tmp_path / "data" / folder).assign(**dict.fromkeys(columns.split(), range(40)))
+    table = table.rename(columns={"site": "hospital", "patient": "lesion", "finding": "diagnosis"})
+    table.assign(disease=table["diagnosis"]).to_csv(data / f"{folder}.csv", index=False)
+    path = (EXAMPLES / "studies" / file).copy_into(tmp_path)
+    assert len(plan(*read_study(path), path, tmp_path / "work")) == count
+
+
+@pytest.mark.parametrize("file", sorted({path.name for path in EXAMPLES.glob("studies/*.yaml")} - set(PROTOCOLS)))
 def test_shipped_studies_are_valid(file):
     trials = planned(file)
     assert len({trial.seed for trial in trials}) == (3 if file == "digits.yaml" else 10)

@@ -169,7 +169,9 @@ def _read_scores(file: Path | pd.DataFrame, encoding: str, dataset: Dataset) -> 
     }
     problems.refuse()
     if found := [f"{fault} {some(which)} ({len(which):,} in all)" for fault, which in faults.items() if len(which)]:
-        raise UserError(f"{path} {'; '.join(found)}. The dataset's ids are like {some(rows['id'], 3)}")
+        raise UserError(
+            f"{path} {'; '.join(found)}. It needs one row for each of the dataset's ids: {some(rows['id'], 3)}"
+        )
     if not needed.any():
         raise UserError(f"{path} has only training rows. Add the validation rows, the test rows or both.")
     logits = pd.DataFrame(as_logits(scores, True), ids.rename("id"), dataset.classes).sort_index()

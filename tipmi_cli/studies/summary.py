@@ -154,8 +154,8 @@ def _of_selected(trials: list[Trial], selection: pd.DataFrame, name: str) -> pd.
         .assign(source=trial.source, setting=trial.setting, seed=trial.seed, part=trial.part)
         for trial in trials
     ]
-    chosen = selection[selection["selected"]].reindex(columns=[*KEYS, "seed", "part", "run"]).fillna({"part": ""})
-    merged = chosen.astype({"part": str}).merge(pd.concat(tables))
+    chosen = selection.assign(part=selection.get("part", pd.Series("", selection.index)).fillna(""))
+    merged = chosen.loc[chosen["selected"], [*KEYS, "seed", "part", "run"]].merge(pd.concat(tables))
     return merged if "part" in selection else merged.drop(columns="part")
 
 

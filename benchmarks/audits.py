@@ -106,9 +106,16 @@ def real(options: argparse.Namespace) -> None:
 
 
 def speed(options: argparse.Namespace) -> None:
-    """Whole processes on crops of the skin images. The second audit finds its features in the cache."""
-    from PIL import Image
+    """Whole processes on crops of the skin images. The second audit finds its features in the cache.
 
+    So that the cache fills quickly, a small random network with as many features stands in for DINOv2.
+    """
+    import timm
+    from PIL import Image
+    from timm.models._hub import save_for_hf
+
+    shape, model = {"patch_size": SIDE // 2, "depth": 3, "img_size": SIDE}, options.work / "stand-in"
+    save_for_hf(timm.create_model("vit_small_patch16_224", **shape), model, model_args=shape, safe_serialization=True)
     skin, random = whole_table("skin", options.data), np.random.default_rng(0)
     (folder := options.work / "crops").mkdir(exist_ok=True)
     for count in options.rows:
@@ -120,7 +127,7 @@ def speed(options: argparse.Namespace) -> None:
         tipmi.prepare("custom", table=table, input="input", label="label", group="group", size=SIDE, work=work)
         for cache in ("empty", "filled"):
             started, command = time.perf_counter(), [sys.executable, "-m", "tipmi_cli", "audit", "--work", str(work)]
-            subprocess.run(command + ["--model", options.model] * bool(options.model), check=True, capture_output=True)
+            subprocess.run([*command, "--model", str(model)], check=True, capture_output=True)
             print(f"{count:,} images, {cache} cache: {time.perf_counter() - started:.1f} s", flush=True)
 
 
@@ -133,7 +140,6 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 100_000], help="for speed")
-    parser.add_argument("--model", help="for speed, in place of the default")
     options = parser.parse_args(namespace=argparse.Namespace(report=True))
     options.work.mkdir(parents=True, exist_ok=True)
     for part in options.parts:

@@ -26,7 +26,7 @@ from tipmi_cli.metrics.bootstrap import interval
 RUNS = {
     "l2": ("l2", [{}]),
     "jtt": ("jtt", [{}, {"upweight": 20}]),
-    "afr": ("afr", [{}, {"gamma": 10}, {"alpha": 0.0003}]),
+    "afr": ("afr", [{"gamma": 4}, {"gamma": 10}, {"gamma": 4, "alpha": 0.0003}, {}]),
     "dpe": (None, [{}]),
     "tipmi": (None, [{}]),
     "plus": (None, [{"plus": True}]),

@@ -50,8 +50,7 @@ def test_every_method_learns_on_the_papers_pairings(tipmi, work, text_models, ki
     common = ["--epochs", 6, "--batch-size", 16, *reading(kinds[0], text_models)]
     for name, command in METHODS.items():
         own = writer if kinds[0] == "text" and "mbm" in name else []
-        # afr trains on a fifth fewer rows, so it takes more epochs for as many steps.
-        tipmi(*command, *common, *own, *["--epochs", 9] * (name == "afr"))
+        tipmi(*command, *common, *own)
     tipmi("evaluate", "--resamples", 10)
     summary = pd.read_csv(work / "evaluation/summary.csv").set_index("run")
     assert sorted(summary["method"]) == sorted(METHODS)

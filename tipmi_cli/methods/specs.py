@@ -110,7 +110,7 @@ class BaselineSpec(RunSpec):
     known: Names = option("gdro, irm, scpm, dfr: the shortcuts told, by name or as v1, v2.", metavar="NAME[,NAME...]")
     rows: Literal["all", "with-mediator"] = option("with-mediator uses the same rows as TIPMI.")
     alpha: float = option("afr, irm, mcpm, rrr, scpm: the penalty's weight.", ge=0)
-    gamma: float = option("afr: how much more the hard rows count.", ge=0)
+    gamma: float | None = option("afr: how much more the hard rows count.", ge=0)
     eta: float = option("gdro: the step size of the group weights.", ge=0)
     adjustment: float = option("gdro: C in the bonus C / sqrt(group size).", ge=0)
     warm_up: float = option("irm: the share of steps before the penalty starts.", ge=0, le=1)

@@ -15,6 +15,8 @@ from tipmi_cli.methods.specs import BaselineSpec
 from tipmi_cli.training.trainer import Trainer
 
 HELD_OUT = 0.2
+GAMMAS, MOST_ON_ERRORS = (4.0, 3.0, 2.0, 1.0, 0.5), 1 / 3
+"""Unless it is given, gamma is the first that leaves the errors this share of the weight. More can invert the layer."""
 
 
 def hardness(logits: Tensor, labels: Tensor, gamma: float) -> Tensor:
@@ -31,7 +33,9 @@ def train(data: TrainingData, trainer: Trainer, spec: BaselineSpec) -> Trained:
     network = fit_l2(replace(data, train=data.train[~held]), trainer)
     features = network.map(data.inputs.subset(data.train[held]), trainer.compute, network.body).float()
     head, labels = network.head.cpu(), torch.tensor(data.labels[data.train[held]])
-    weights, first = hardness(head(features).detach(), labels, spec.gamma), head.weight.detach().clone()
+    logits, first = head(features).detach(), head.weight.detach().clone()
+    mild = (it for it in GAMMAS if hardness(logits, labels, it)[logits.argmax(1) != labels].sum() <= MOST_ON_ERRORS)
+    weights = hardness(logits, labels, gamma := next(mild, 0.0) if spec.gamma is None else spec.gamma)
     # So that one alpha suits features of any size.
     anchor = spec.alpha * features.var(0, correction=0).sum()
     optimiser = torch.optim.LBFGS(head.parameters(), max_iter=200, line_search_fn="strong_wolfe")
@@ -45,7 +49,7 @@ def train(data: TrainingData, trainer: Trainer, spec: BaselineSpec) -> Trained:
         return value
 
     optimiser.step(loss)
-    return Trained(Model(network))
+    return Trained(Model(network), {"gamma": gamma})
 
 
-METHOD = Method(train, ROWS | {"gamma": 4.0, "alpha": 0.003}, selection="worst-group-accuracy")
+METHOD = Method(train, ROWS | {"gamma": None, "alpha": 0.003}, selection="worst-group-accuracy")

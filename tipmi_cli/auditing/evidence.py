@@ -9,7 +9,7 @@ from tipmi_cli.auditing.spec import AuditSpec
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.data.graph import Graph
 from tipmi_cli.errors import UserError
-from tipmi_cli.methods.plus.finding import FOLDS, components, folds_of
+from tipmi_cli.methods.plus.mixture import FOLDS, components, folds_of
 from tipmi_cli.methods.plus.shortcuts import plain_features
 from tipmi_cli.methods.plus.witness import witness_logits
 from tipmi_cli.methods.soft_labels import assemble, choose_teacher, mean_logits

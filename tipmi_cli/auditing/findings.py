@@ -8,7 +8,8 @@ import numpy as np
 from tipmi_cli.auditing.association import Association, association
 from tipmi_cli.auditing.candidates import Candidate
 from tipmi_cli.auditing.evidence import Evidence
-from tipmi_cli.methods.plus.finding import MOST_EXPLAINED, Rows
+from tipmi_cli.methods.plus.finding import MOST_EXPLAINED
+from tipmi_cli.methods.plus.mixture import Rows
 from tipmi_cli.methods.runs import Run
 
 RELIES, CANNOT_TELL, NO_SIGN = VERDICTS = ("relies", "cannot tell", "no sign")

@@ -33,8 +33,8 @@ def write_reports(
     evidence: Evidence,
 ) -> None:
     shown = [it for it in findings if it.verdict == RELIES or it.candidate.kind == "found"] or findings[:1]
-    shown = list({it.candidate: it for it in reversed(shown)}.values())[::-1]
-    shown = sorted(shown, key=findings.index)[:SHOWN]
+    once = [it for it in shown if it is next(other for other in shown if other.candidate is it.candidate)]
+    shown = sorted(once[:SHOWN], key=lambda it: it.candidate.kind == "region")
     dataset, runs = evidence.dataset, [it for it in scored if it.run]
     sections = [section for finding in shown for section in _on_finding(finding, scored[0].rows, evidence)]
     if warnings:

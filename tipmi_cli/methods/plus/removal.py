@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from tipmi_cli.data.columns import encoded, levels
 from tipmi_cli.methods.losses import centred
 from tipmi_cli.methods.method import TrainingData
-from tipmi_cli.methods.plus.finding import FOLDS, folds_of
+from tipmi_cli.methods.plus.mixture import FOLDS, folds_of
 from tipmi_cli.methods.plus.within_class import WithinClass, within_class_loss
 from tipmi_cli.models.base import Classifier
 

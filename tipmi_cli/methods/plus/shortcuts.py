@@ -12,7 +12,8 @@ from torch.nn.functional import adaptive_avg_pool2d
 from tipmi_cli.data.columns import is_quantity, levels
 from tipmi_cli.errors import UserError
 from tipmi_cli.methods.method import TrainingData
-from tipmi_cli.methods.plus.finding import Found, components, find_shortcuts, folds_of
+from tipmi_cli.methods.plus.finding import Found, find_shortcuts
+from tipmi_cli.methods.plus.mixture import components, folds_of
 from tipmi_cli.methods.plus.removal import design, within
 from tipmi_cli.methods.plus.witness import witness_logits
 from tipmi_cli.modalities.properties import difference, word_counts

@@ -121,7 +121,7 @@ def speed(options: argparse.Namespace) -> None:
     for count in options.rows:
         table = skin.sample(count, replace=True, random_state=0).reset_index(drop=True).drop(columns="mask")
         for at, source in enumerate(table["input"]):
-            picture, (left, top) = Image.open(source), random.integers(12, size=2)
+            picture, (left, top) = Image.open(source), random.integers(12, size=2).tolist()
             picture.crop((left, top, left + picture.width - 12, top + picture.height - 12)).save(folder / f"{at}.jpg")
         table["input"], work = [str(folder.resolve() / f"{at}.jpg") for at in table.index], options.work / f"{count}"
         tipmi.prepare("custom", table=table, input="input", label="label", group="group", size=SIDE, work=work)

@@ -164,9 +164,11 @@ def test_a_known_column_no_longer_moves_the_score(work, kind):
 
 
 def test_what_cannot_be_honoured_is_refused(tipmi, work):
-    prepare_toy(work, sites={"site": site(0.8)})
+    names = {"serial": [f"n{row}" for row in range(120)]}
+    prepare_toy(work, sites={"site": site(0.8)}, edit=lambda examples: replace(examples, spare=names))
     tipmi("teach", "--folds", 2, "--epochs", 1)
     assert "no spare column 'ward'" in tipmi("distill", "--plus", "--known", "ward", status=2).err
+    assert "two values" in tipmi("distill", "--known", "serial", status=2).err
     assert "pretrained" in tipmi("distill", "--find", status=2).err
     tipmi("distill", "--plus", "--known", "v1", "--epochs", 1)
     assert "up to date" in tipmi("distill", "--plus", "--known", "SITE", "--epochs", 1).err

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch.nn.functional import adaptive_avg_pool2d
 
-from tipmi_cli.data.columns import is_quantity, levels
+from tipmi_cli.data.columns import FEWEST_ROWS, is_quantity, levels
 from tipmi_cli.errors import UserError
 from tipmi_cli.methods.method import TrainingData
 from tipmi_cli.methods.plus.finding import Found, find_shortcuts
@@ -45,6 +45,11 @@ def frozen_model(data: TrainingData, trainer: Trainer) -> Frozen | None:
 
 
 def known_and_found(data: TrainingData, trainer: Trainer, body: Frozen | None, search: bool) -> Shortcuts:
+    for name, column in data.shortcuts.items():
+        if column.notna().sum() < FEWEST_LABELLED or levels(column).nunique() < 2:
+            raise UserError(
+                f"--known {name} needs a value in {FEWEST_LABELLED} rows, and two values that are each in {FEWEST_ROWS}."
+            )
     layers = None if body is None else body.layers(data.inputs, trainer.compute)
     columns = data.shortcuts.copy()
     if columns.isna().any(axis=None):
@@ -85,8 +90,6 @@ def _completed(column: pd.Series, features: np.ndarray, data: TrainingData) -> p
 
     if (given := column.notna().to_numpy()).all():
         return column
-    if given.sum() < FEWEST_LABELLED:
-        raise UserError(f"--known {column.name} has a value in {given.sum()} rows, and needs {FEWEST_LABELLED}.")
     scaled = 10 * features / np.sqrt(np.square(features).sum(1).mean() + 1e-12)
     inputs = np.hstack([scaled, np.eye(data.target.outputs)[data.labels]])
     if is_quantity(column):

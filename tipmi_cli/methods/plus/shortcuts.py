@@ -48,7 +48,7 @@ def known_and_found(data: TrainingData, trainer: Trainer, body: Frozen | None, s
     for name, column in data.shortcuts.items():
         if column.notna().sum() < FEWEST_LABELLED or levels(column).nunique() < 2:
             raise UserError(
-                f"--known {name} needs a value in {FEWEST_LABELLED} rows, and two values that are each in {FEWEST_ROWS}."
+                f"--known {name} needs a value in {FEWEST_LABELLED} rows, and two values each in {FEWEST_ROWS}."
             )
     layers = None if body is None else body.layers(data.inputs, trainer.compute)
     columns = data.shortcuts.copy()

@@ -14,6 +14,7 @@ from tipmi_cli.auditing.regions import swapped
 from tipmi_cli.data.columns import is_quantity, levels
 from tipmi_cli.evaluation.examples import calibration_section, mistakes_section, samples_of
 from tipmi_cli.evaluation.page import Sample, Section, with_spread, write_page
+from tipmi_cli.targets.classes import within
 
 SHAREABLE = "report-without-examples.html"
 SHOWN, EXAMPLES, WORST_GROUPS = 4, 8, 6
@@ -146,7 +147,7 @@ def _proposition_3(shown: list[Finding], runs: list[Scored], evidence: Evidence)
     features = np.hstack([layer[rows] for layer in evidence.layers])
     features = (features - features.mean(0)) / (features.std(0) + 1e-9) / np.sqrt(features.shape[1])
     value = (levels(candidate.values).cat.codes > 0).astype(float)
-    own = (value - value.groupby(evidence.labels).transform("mean")).to_numpy()
+    own = within(value.to_numpy()[:, None], evidence.labels)[:, 0]
     if not (information := own[rows] @ own[rows]):
         return pd.DataFrame()
     size = np.linalg.norm(delta := own[rows] @ features / information)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.targets.auroc import chance_deviation, macro_auroc
-from tipmi_cli.targets.classes import Classes
+from tipmi_cli.targets.classes import Classes, within
 
 LEAST_USEFUL_AUROC = 0.55
 FAIR_AUROC = 0.75
@@ -45,7 +45,6 @@ def describe_quality(logits: np.ndarray, cross_fitted: bool, dataset: Dataset) -
     auroc = macro_auroc(dataset.target.link(logits), labels)
     kind = "Out-of-fold" if cross_fitted else "In-sample (no cross-fitting)"
     yield f"{kind} AUROC of the teacher: {auroc:.3f} on {len(rows):,} training rows."
-    within = logits - pd.DataFrame(logits).groupby(labels).transform("mean").to_numpy()
     by_chance = 0.5 + CHANCE_DEVIATIONS * chance_deviation(labels)
     if by_chance > max(auroc, FAIR_AUROC):
         yield f"Warning: {len(rows):,} rows are too few to tell this teacher from chance. Give more rows a mediator."
@@ -54,7 +53,9 @@ def describe_quality(logits: np.ndarray, cross_fitted: bool, dataset: Dataset) -
             "Warning: The mediator carries no signal about the label that this teacher can find, so a student would "
             "learn nothing. Check the mediator, or give the teacher more --epochs or another --model."
         )
-    elif auroc > GIVEAWAY_AUROC and within.var(axis=0).sum() < GIVEAWAY_SPREAD * logits.var(axis=0).sum():
+    elif (
+        auroc > GIVEAWAY_AUROC and within(logits, labels).var(axis=0).sum() < GIVEAWAY_SPREAD * logits.var(axis=0).sum()
+    ):
         yield (
             "Warning: The mediator gives the label away: the soft labels hardly vary within a class, so distilling "
             "is plain training and will learn shortcuts. Use a mediator that describes the input, not the diagnosis."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from tipmi_cli.errors import some
 from tipmi_cli.targets.auroc import weighted_aurocs
@@ -128,6 +129,11 @@ class TwoClasses(Classes):
 
 def target_of(names: list[str]) -> Classes:
     return (TwoClasses if len(names) == 2 else Classes)(names)
+
+
+def within(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """`values` [N, K], less the mean of each row's class."""
+    return values - pd.DataFrame(values).groupby(labels).transform("mean").to_numpy()
 
 
 def squared_errors(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:

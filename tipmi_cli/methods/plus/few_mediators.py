@@ -16,7 +16,7 @@ from tipmi_cli.progress import followed_by, say
 from tipmi_cli.training.trainer import Trainer
 
 MOST_RELIANCE, MOST_RELIANCE_OF_A_HEAD = 0.25, 0.75
-"""A head has lost the shortcuts that were found, and what is left is partly real: skin lesions' context counts 0.5."""
+"""A head of images is tried only when nothing was found. Its context is partly real: skin lesions' counts 0.5."""
 PROBE_BATCH, PROBE_BATCHES = 32, 6
 
 

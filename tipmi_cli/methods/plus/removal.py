@@ -15,6 +15,7 @@ from tipmi_cli.methods.method import TrainingData
 from tipmi_cli.methods.plus.mixture import FOLDS, folds_of
 from tipmi_cli.methods.plus.within_class import WithinClass, within_class_loss
 from tipmi_cli.models.base import Classifier
+from tipmi_cli.targets.classes import within
 
 BALANCE = 0.75
 """The power of the weights. At 1 a shortcut says nothing of the label, but the few minority rows decide all."""
@@ -39,10 +40,6 @@ def balancing_weights(data: TrainingData) -> np.ndarray:
         weights *= (counts.sum(0) / counts.sum() * counts.sum(1, keepdims=True) / counts)[data.labels, codes] ** BALANCE
     weights = weights.clip(max=HEAVIEST * weights[data.train].mean())
     return weights / weights[data.train].mean()
-
-
-def within(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return values - pd.DataFrame(values).groupby(labels).transform("mean").to_numpy()
 
 
 def cleaned(logits: np.ndarray, data: TrainingData) -> np.ndarray:

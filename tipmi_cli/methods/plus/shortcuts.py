@@ -14,12 +14,13 @@ from tipmi_cli.errors import UserError
 from tipmi_cli.methods.method import TrainingData
 from tipmi_cli.methods.plus.finding import Found, find_shortcuts
 from tipmi_cli.methods.plus.mixture import components, folds_of
-from tipmi_cli.methods.plus.removal import design, within
+from tipmi_cli.methods.plus.removal import design
 from tipmi_cli.methods.plus.witness import witness_logits
 from tipmi_cli.modalities.properties import difference, word_counts
 from tipmi_cli.modalities.values import Images, Numbers, Texts, Values
 from tipmi_cli.models.frozen import Frozen
 from tipmi_cli.models.hub import BUILT_IN
+from tipmi_cli.targets.classes import within
 from tipmi_cli.training.trainer import Trainer
 
 FEWEST_LABELLED = 20

@@ -12,7 +12,7 @@ from tipmi_cli.methods.method import Method, Trained, TrainingData
 from tipmi_cli.methods.plus.contexts import swapped_contexts
 from tipmi_cli.methods.plus.few_mediators import completed_logits, rows_for_masks
 from tipmi_cli.methods.plus.images import are_scattered, context_swap, patch_swap, scout_images
-from tipmi_cli.methods.plus.removal import Removal, cleaned, design, within
+from tipmi_cli.methods.plus.removal import Removal, cleaned, design
 from tipmi_cli.methods.plus.shortcuts import frozen_model, known_and_found, surviving
 from tipmi_cli.methods.plus.suspects import confirmed_suspects, suspect_words, swap_words
 from tipmi_cli.methods.plus.tones import suspect_tones
@@ -23,6 +23,7 @@ from tipmi_cli.modalities.values import Images, Numbers, Texts, Values, masked
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.tabular import Scaler
 from tipmi_cli.progress import say
+from tipmi_cli.targets.classes import within
 from tipmi_cli.training.altered import Swap
 from tipmi_cli.training.trainer import FINAL, Trainer
 

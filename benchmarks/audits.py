@@ -95,7 +95,9 @@ def culprit(options: argparse.Namespace) -> None:
 def real(options: argparse.Namespace) -> None:
     skin = {"table": whole_table("skin", options.data), "input": "input", "label": "label", "mediator": "mask"}
     skin["table"]["label"] = np.take(["nevus", "melanoma"], skin["table"]["label"])
-    tipmi.prepare("custom", **skin, positive="melanoma", group="group", size=SIDE, work=options.work / "skin")
+    tipmi.prepare(
+        "custom", **skin, positive="melanoma", group="group", size=SIDE, fit="stretch", work=options.work / "skin"
+    )
     heart = {"table": options.data / "heart/heart.csv", "input": HEART_INPUT, "label": "disease", "id": "id"}
     tipmi.prepare("custom", **heart, work=options.work / "heart")
     for work in (options.work / "skin", options.work / "heart"):

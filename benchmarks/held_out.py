@@ -21,7 +21,7 @@ def whole_source(name: str, data: Path) -> Source:
         return DigitsSpec().source()
     if name == "food":
         return FoodSpec(reviews=str(data / "food" / "Reviews.csv.gz")).source()
-    common = {"table": data / name / f"{name}.csv", "input": "image", "size": SIZES[name]}
+    common = {"table": data / name / f"{name}.csv", "input": "image", "size": SIZES[name], "fit": "stretch"}
     if name == "animals":
         spec = CustomSpec(**common, label="habitat", mediator="mask", backgrounds=data / "backgrounds")
         return replace(spec.source(), shortcuts=("background", "squares"))

@@ -88,7 +88,7 @@ def _changed(row: dict, column: str, changes: list[Callable], folder: Path | Non
 def skin_sources(draw: Draw) -> dict[str, object]:
     table = real_table("skin", draw.data, draw.seed, tuning=draw.tuning)
     table = table[table["source"].isin(["rosendahl", "vidir_modern"])]
-    return _options(table, "mask", ["source"], size=SIDE, correlation=draw.tie)
+    return _options(table, "mask", ["source"], size=SIDE, fit="stretch", correlation=draw.tie)
 
 
 def topic(name: str) -> Case:
@@ -113,7 +113,7 @@ def heart_hospitals(draw: Draw) -> dict[str, object]:
 
 def skin_devices(draw: Draw) -> dict[str, object]:
     table = real_table("skin", draw.data, draw.seed, tuning=draw.tuning)
-    return _options(table.assign(molemax=table["device"] == "molemax"), "mask", ["molemax"], size=SIDE)
+    return _options(table.assign(molemax=table["device"] == "molemax"), "mask", ["molemax"], size=SIDE, fit="stretch")
 
 
 def restaurants(draw: Draw) -> dict[str, object]:

@@ -96,14 +96,14 @@ def test_missing_empty_and_larger_masks(tipmi, table):
     Image.new("L", (128, 96), 1).save("scans/002_mask.png")
     assert "no object: row 3" in tipmi(*IMAGES).err
     assert opened().rows["has_mediator"][:3].tolist() == [False, True, True]
-    assert np.load(opened().source / "mediator.npy")[:3].mean(axis=(1, 2, 3)).tolist() == [0, 0, 255]
+    assert np.load(opened().source / "mediator.npy")[:3].mean(axis=(1, 2, 3)).tolist() == [0, 0, 255 * 24 / 32]
 
 
 def test_two_shades_could_be_two_regions(tipmi, table):
     Image.fromarray(np.uint8([[0, 128, 255, 255]] * 3).repeat(8, 0).repeat(8, 1)).save("scans/000_mask.png")
     assert "row 2: scans/000_mask.png is a label map" in tipmi(*IMAGES, status=2).err
     tipmi(*IMAGES, "--mask-values", "1,128")
-    assert np.load(opened().source / "mediator.npy")[0].mean() == pytest.approx(255 / 4, abs=1)
+    assert np.load(opened().source / "mediator.npy")[0].mean() == pytest.approx(255 / 4 * 24 / 32, abs=1)
 
 
 def test_splits_sites_and_spare_columns(tipmi, table):
@@ -233,3 +233,14 @@ def test_predict_reads_numbers_as_training_did(tipmi, table, tmp_path):
     expected = [run.predict(pd.DataFrame({"width": [width]}))["p_Mass"][0] for width in (1250, 1125, 1.125)]
     assert found["p_Mass"][0] == pytest.approx(expected[0], abs=1e-5) and expected[1] != expected[2]
     assert found["id"][0] == "Ren\u00e9" and "sums up the others" in found["problem"][1]
+
+
+def test_new_datasets_are_padded_and_one_that_is_there_keeps_its_fit(tipmi, table):
+    tipmi(*IMAGES, "--fit", "stretch")
+    tipmi("baseline", "l2", "--epochs", 1)
+    assert "up to date" in tipmi(*IMAGES).err
+    tipmi(*IMAGES, "--work", "new")
+    stored = [np.load(f"{work}/dataset/source/input.npy")[:, 0].any() for work in ("tipmi-work", "new")]
+    assert stored == [True, False]
+    refusal = tipmi("evaluate", "--dataset", "new", "--name", "new", status=2).err
+    assert "it has --fit stretch, and the dataset has pad" in refusal

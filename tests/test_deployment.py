@@ -158,7 +158,7 @@ def test_onnx_agrees_with_torch_using_only_its_own_metadata(tipmi, study, kind):
     model = load_run(study / kind / "runs/l2", precision="fp32")
     if kind == "image":
         given = [study / name for name in table["image"]]
-        arrays = {"image": np.stack([read_image(path, preprocessing["size"]) for path in given])}
+        arrays = {"image": np.stack([read_image(path, preprocessing["size"], preprocessing) for path in given])}
     elif kind == "text":
         from tokenizers import Tokenizer
 
@@ -201,7 +201,7 @@ def test_samples_are_what_the_model_sees_and_stay_in_their_folder(tipmi, study):
     table.loc[0, "id"] = "../up"
     table.to_csv("t.csv", index=False)
     options = ("--input", "image", "--label", "finding", "--id", "id", "--size", 32, "--shortcuts", "white-box")
-    tipmi("prepare", "custom", "--table", "t.csv", *options)
+    tipmi("prepare", "custom", "--table", "t.csv", "--fit", "stretch", *options)
     tipmi("inspect", "--samples", "seen", "--count", 40)
     assert len(list(Path("seen").iterdir())) == 40 and Path("seen/%2E.%2Fup.png").is_file()
     rows = Dataset(Path("tipmi-work/dataset")).rows[1:]

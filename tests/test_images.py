@@ -314,3 +314,22 @@ def test_images_that_all_look_alike_raise_no_alarm():
 
     images = (load_digits().images[:600, ..., None] * 15).astype(np.uint8)
     assert straddling_pairs(images, np.arange(600), np.array(["train", "test"] * 300)) == []
+
+
+@pytest.mark.parametrize("deep", [False, True])
+@pytest.mark.parametrize(
+    ("fit", "height", "width"), [("pad", 8, 8), ("crop", 16, 16), ("stretch", 16, 8)], ids=["pad", "crop", "stretch"]
+)
+def test_only_stretching_distorts_a_shape_and_a_mask_goes_with_its_image(tmp_path, fit, height, width, deep):
+    marked = np.zeros((64, 128), np.uint16 if deep else np.uint8)
+    marked[16:48, 48:80] = 4000 if deep else 255
+    path = saved(tmp_path / "a.png", marked)
+    inside = read_image(path, 32, {"scale": [0, 4000], "fit": fit})[..., 0] > 127
+    assert (inside.any(1).sum(), inside.any(0).sum()) == (height, width)
+    assert np.array_equal(read_mask(path, 32, None, fit) > 127, inside)
+    assert np.array_equal(inside, inside[::-1, ::-1])
+
+
+def test_padding_is_black_and_leaves_a_sliver_visible(tmp_path):
+    pixels = read_image(saved(tmp_path / "a.png", np.full((1, 900), 200, np.uint8)), 16, {"scale": None, "fit": "pad"})
+    assert pixels[:, 0, 0].tolist() == [0] * 7 + [200] * 2 + [0] * 7

@@ -16,6 +16,7 @@ from tipmi_cli.evaluation.measures import ScoredRun
 from tipmi_cli.evaluation.shifts import paintings
 from tipmi_cli.methods.runs import SEEN_FILE, Run, read_run
 from tipmi_cli.methods.soft_labels import VALIDATION_FOLD, fold_logits, logit_columns, mean_logits
+from tipmi_cli.modalities.squares import fit_of
 from tipmi_cli.modalities.values import Values
 from tipmi_cli.models.compute import choose_compute
 from tipmi_cli.progress import track
@@ -161,7 +162,7 @@ def _check_match(name: str, run: Run, dataset: Dataset) -> None:
         if own[key] != theirs[key]:
             raise UserError(
                 f"The run {name} does not fit {dataset.path}: it has {key} {own[key]}, and the dataset has "
-                f"{theirs[key]}. Prepare the dataset like the run's own, with the same --positive, --size and --input."
+                f"{theirs[key]}. Prepare the dataset like the run's own, with the same --positive, --size, --fit and --input."
             )
     trained, tested = (it["preprocessing"].get("scale") for it in (run.manifest.details["input"], dataset.input))
     if trained and tested and trained != tested:
@@ -178,5 +179,6 @@ def _form(details: dict[str, Any]) -> dict[str, Any]:
         "the classes": [name.casefold() for name in details["classes"]],
         "the input kind": details["input"]["kind"],
         "the image size": preprocessing.get("size"),
+        "--fit": fit_of(preprocessing),
         "the columns": [name.casefold() for name in preprocessing.get("names", [])],
     }

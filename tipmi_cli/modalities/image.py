@@ -12,6 +12,7 @@ from tipmi_cli.modalities.base import Column, Inputs, Interface, Kind, Modality,
 from tipmi_cli.modalities.image_files import image_picture, images_in, read_unscaled
 from tipmi_cli.modalities.near_duplicates import straddling_pairs
 from tipmi_cli.modalities.shades import Deep, common_scale
+from tipmi_cli.modalities.squares import IN_WORDS, fit_of
 from tipmi_cli.modalities.values import SCORING_PIXELS, Images, Values
 from tipmi_cli.tables.cells import Reading, is_gap
 from tipmi_cli.tables.files import locate
@@ -25,7 +26,7 @@ class ImageModality(Modality):
     read_as = "image"
     channels = 3
     kind: Kind = "image"
-    steps = "RGB, upright, stretched to the square with antialiased bilinear resampling"
+    steps = "RGB, upright, {fit}, with antialiased bilinear resampling"
 
     def read(
         self, table: pd.DataFrame, names: Sequence[str], reading: Reading, problems: Problems
@@ -64,7 +65,7 @@ class ImageModality(Modality):
         """Without deep images a dataset's `scale` is None, and a deep one gets the scale that it would have alone."""
         if "scale" not in preprocessing:
             return {"": read_unscaled(raw, preprocessing["size"])}
-        pixels = image_picture(raw, preprocessing["size"]).pixels
+        pixels = image_picture(raw, preprocessing["size"], fit_of(preprocessing)).pixels
         if isinstance(pixels, Deep):
             pixels = pixels.pixels(preprocessing["scale"] or common_scale([pixels.span]))
         return {"": pixels}
@@ -84,7 +85,8 @@ class ImageModality(Modality):
             pixels = np.random.default_rng(count).integers(0, 256, (count, size, size, self.channels), np.uint8)
             return Images.of(pixels), {"image": pixels}
 
-        description = f"`image`: uint8 [batch, {size}, {size}, {self.channels}], {self.steps}"
+        steps = self.steps.format(fit=IN_WORDS[fit_of(preprocessing)])
+        description = f"`image`: uint8 [batch, {size}, {size}, {self.channels}], {steps}"
         if scale := preprocessing.get("scale"):
             description += f", with the values {scale[0]:g} to {scale[1]:g} of a deep image scaled to 0 to 255"
         return Interface(description, lambda image: image.permute(0, 3, 1, 2), probe)

@@ -1,4 +1,4 @@
-"""Image files as square uint8 arrays, turned upright and stretched, so that nothing is cropped away."""
+"""Image files as square uint8 arrays, turned upright."""
 
 import os
 import sys
@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from tipmi_cli.errors import UserError
 from tipmi_cli.modalities.dicom import device_fields, is_dicom, is_dicom_file, read_dicom, shown_values
 from tipmi_cli.modalities.shades import Deep
+from tipmi_cli.modalities.squares import Fit, square
 from tipmi_cli.progress import track
 
 MAX_PIXELS = 80_000_000
@@ -49,10 +50,6 @@ def turn_upright(image: Image.Image) -> int:
     orientation = image.getexif().get(ExifTags.Base.Orientation, UPRIGHT)
     ImageOps.exif_transpose(image, in_place=True)
     return orientation if orientation in range(1, 9) else UPRIGHT
-
-
-def square(image: Image.Image, size: int) -> Image.Image:
-    return image.resize((size, size), Image.Resampling.BILINEAR, reducing_gap=3)
 
 
 def has_deep_colour(image: ImageFile.ImageFile) -> bool:
@@ -99,11 +96,12 @@ class Picture(NamedTuple):
     """What a DICOM header says of the machine."""
 
 
-def image_picture(path: Path, size: int) -> Picture:
+def image_picture(path: Path, size: int, fit: Fit = "stretch") -> Picture:
     """The format is told from the content, not from the name."""
     if is_dicom_file(path):
         values, inverted = shown_values(path)
-        pixels = _rgb(Image.fromarray(values), size) if values.dtype == np.uint8 else Deep.of(values, size, inverted)
+        is_shown = values.dtype == np.uint8
+        pixels = _rgb(Image.fromarray(values), size, fit) if is_shown else Deep.of(values, size, fit, inverted)
         return Picture(pixels, (values.shape[1], values.shape[0]), device=device_fields(path))
     with opened(path) as image:
         shape, in_deep_colour = image.size, has_deep_colour(image)
@@ -114,9 +112,9 @@ def image_picture(path: Path, size: int) -> Picture:
         if in_deep_colour:
             colours = deep_colour(path).astype(np.float32)
             colours[(colours[..., 3:] == 0).any(axis=2)] = np.nan
-            pixels = Deep.of(colours[..., :3], size)
+            pixels = Deep.of(colours[..., :3], size, fit)
         else:
-            pixels = Deep.of(np.asarray(image), size) if image.mode in DEEP_MODES else _rgb(image, size)
+            pixels = Deep.of(np.asarray(image), size, fit) if image.mode in DEEP_MODES else _rgb(image, size, fit)
         return Picture(pixels, shape if image.size == drafted else shape[::-1], orientation)
 
 
@@ -168,9 +166,9 @@ def _opaque(image: Image.Image) -> Image.Image:
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
-def _rgb(image: Image.Image, size: int) -> np.ndarray:
+def _rgb(image: Image.Image, size: int, fit: Fit = "stretch") -> np.ndarray:
     """An 8-bit image as uint8 [size, size, 3]."""
-    small = square(_opaque(image), size)
+    small = square(_opaque(image), size, fit)
     return np.asarray(small if small.mode == "RGB" else small.convert("RGB"))
 
 

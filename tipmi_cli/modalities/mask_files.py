@@ -15,9 +15,9 @@ from tipmi_cli.modalities.image_files import (
     deep_colour,
     has_deep_colour,
     opened,
-    square,
     turn_upright,
 )
+from tipmi_cli.modalities.squares import Fit, square
 
 # Grey levels below this are too dark to be meant as shades, so they number regions.
 LABELS_BELOW = 64
@@ -49,7 +49,7 @@ class _Drawing:
     lossy: bool = False
 
 
-def read_mask(path: Path, size: int, values: Sequence[int] | None = None) -> Mask:
+def read_mask(path: Path, size: int, values: Sequence[int] | None = None, fit: Fit = "stretch") -> Mask:
     """`values` are the grey levels or palette indices that count as the object in a label map."""
     drawing, orientation = _drawing(path)
     mask = _shades(path, drawing) if values is None else _chosen(drawing, values) * np.uint8(255)
@@ -57,7 +57,7 @@ def read_mask(path: Path, size: int, values: Sequence[int] | None = None) -> Mas
     rim = np.concatenate([inside[0], inside[-1], inside[1:-1, 0], inside[1:-1, -1]]).mean()
     on, off = np.nan_to_num(drawing.values.flat[[int(mask.argmax()), int(mask.argmin())]])
     return Mask(
-        np.asarray(square(Image.fromarray(mask), size)),
+        np.asarray(square(Image.fromarray(mask), size, fit)),
         (mask.shape[1], mask.shape[0]),
         orientation,
         float(rim) if inside.any() and not inside.all() else np.nan,

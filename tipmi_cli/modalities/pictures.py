@@ -17,6 +17,7 @@ from tipmi_cli.errors import UserError
 from tipmi_cli.modalities.image_files import UPRIGHT, Picture, image_picture, turn_upright
 from tipmi_cli.modalities.mask_files import Mask, read_mask
 from tipmi_cli.modalities.shades import Deep, Span, common_scale, suits
+from tipmi_cli.modalities.squares import Fit
 from tipmi_cli.parallel import in_threads
 from tipmi_cli.progress import say, track, warn
 from tipmi_cli.tables.problems import Problems, attempt, spans
@@ -59,6 +60,7 @@ class Pictures:
     """What masks were drawn on, where an image has an EXIF orientation."""
     scale: list[float] | None = None
     """Of the input's deep images, if it is not theirs to set."""
+    fit: Fit = "stretch"
 
     def files(self) -> list[Path]:
         return [path for column in self.columns for path in column.paths if path is not None]
@@ -102,6 +104,7 @@ class Pictures:
             problems.refuse()
             for column, array in zip(self.columns, arrays, strict=True):
                 readers[column.role] = {"reader": "mask" if column.is_mask else "image", "size": self.size}
+                readers[column.role]["fit"] = self.fit
                 if not column.is_mask:
                     readers[column.role]["scale"] = array.scale_deep_images(
                         self.scale if column.role == "input" else None
@@ -139,7 +142,9 @@ class Pictures:
         path = column.paths[at]
         if path is None:
             return None
-        return read_mask(path, self.size, self.mask_values) if column.is_mask else image_picture(path, self.size)
+        if column.is_mask:
+            return read_mask(path, self.size, self.mask_values, self.fit)
+        return image_picture(path, self.size, self.fit)
 
     def _aligned(self, mask: Mask, image: Picture, at: int) -> Mask:
         """Some tools show a photo upright for drawing on, and some as it is stored. The mask does not record which."""

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from tipmi_cli.modalities.squares import Fit, square
+
 if TYPE_CHECKING:
     from pydicom import Dataset
 
@@ -34,20 +36,19 @@ class Deep:
     """Whether high values are dark."""
 
     @classmethod
-    def of(cls, values: np.ndarray, size: int, inverted: bool = False) -> Deep:
-        """From [H, W] or [H, W, 3], stretched to the square."""
+    def of(cls, values: np.ndarray, size: int, fit: Fit, inverted: bool = False) -> Deep:
+        """From [H, W] or [H, W, 3]."""
 
-        def square(plane: np.ndarray) -> np.ndarray:
-            image = Image.fromarray(plane.astype(np.float32))
-            return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, reducing_gap=3))
+        def small(plane: np.ndarray) -> np.ndarray:
+            return np.asarray(square(Image.fromarray(plane.astype(np.float32)), size, fit))
 
         def channel(plane: np.ndarray) -> np.ndarray:
             known = np.isfinite(plane)
-            if known.all():
-                return square(plane)
+            if known.all() and fit != "pad":
+                return small(plane)
             # Averaging the known pixels alone keeps the padding's value out of the picture's edge.
-            share = square(known)
-            return square(np.where(known, plane, 0)) / np.where(share >= 0.5, share, np.nan)
+            share = small(known)
+            return small(np.where(known, plane, 0)) / np.where(share >= 0.5, share, np.nan)
 
         planes = np.moveaxis(np.atleast_3d(values), -1, 0)
         return cls(np.dstack([channel(plane) for plane in planes]), _span(values), inverted)

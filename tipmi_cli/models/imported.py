@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 
 from tipmi_cli.errors import UserError, some
+from tipmi_cli.modalities.squares import fit_of, square
 from tipmi_cli.modalities.values import Images, Numbers, Values
 from tipmi_cli.models.compute import Compute
 from tipmi_cli.models.image import IMAGENET_MEAN, IMAGENET_STD
@@ -43,7 +44,7 @@ class Foreign:
 
 
 def batches_of(values: Values, originals: Sequence[Path] | None = None) -> Iterator[list[Any]]:
-    """Of the `originals`, if there are any: stored images have been stretched and shrunk."""
+    """Of the `originals`, if there are any: stored images have been made square and small."""
     from tipmi_cli.modalities.image_files import whole_picture
 
     def load(rows: np.ndarray) -> list[Any]:
@@ -137,7 +138,8 @@ class OnnxModel(Foreign):
                 if pixels
                 else f"The ONNX model does not say how its pixels are scaled. Pass --pixels {' or '.join(SCALINGS)}."
             )
-        names = json.loads(about["preprocessing"]).get("names") if self.is_ours else None
+        own = json.loads(about["preprocessing"]) if self.is_ours else {}
+        self.fit, names = fit_of(own), own.get("names")
         if names and names != described["preprocessing"]["names"]:
             raise UserError(
                 f"The ONNX model reads the columns {some(names, 20)}, in that order, and not the dataset's."
@@ -173,6 +175,7 @@ class OnnxModel(Foreign):
         first = shape[0] in (1, 3)
         channels, *sides = shape if first else (shape[2], *shape[:2])
         height, width = (it if isinstance(it, int) else self.described["preprocessing"]["size"] for it in sides)
+        batch = batch if self.fit == "stretch" else [square(it, width, self.fit) for it in batch]
         resized = [it.convert("L" if channels == 1 else "RGB") for it in batch]
         array = np.stack([np.atleast_3d(it.resize((width, height), Image.Resampling.BILINEAR)) for it in resized])
         if self.pixels:

@@ -13,6 +13,7 @@ from tipmi_cli.errors import UserError, some
 from tipmi_cli.modalities.base import Column, Kind
 from tipmi_cli.modalities.kinds import MODALITIES, decide_kind
 from tipmi_cli.modalities.pictures import PictureColumn, Pictures
+from tipmi_cli.modalities.squares import Fit, fit_of
 from tipmi_cli.progress import say
 from tipmi_cli.sources.folders import folder_table
 from tipmi_cli.sources.groups import check_patients, given_splits, held_out_splits
@@ -20,6 +21,8 @@ from tipmi_cli.sources.images import find_backgrounds, store_backgrounds
 from tipmi_cli.sources.specs import CustomSpec
 from tipmi_cli.spec import flag
 from tipmi_cli.store.fingerprints import bytes_digest
+from tipmi_cli.store.manifest import has_manifest, read_manifest
+from tipmi_cli.store.workspace import Workspace
 from tipmi_cli.tables.cells import Reading, blanked, is_gap, plain, report_errors, report_totals, unified
 from tipmi_cli.tables.files import read_table
 from tipmi_cli.tables.problems import Problems
@@ -106,8 +109,8 @@ def custom_source(spec: CustomSpec) -> Source:
         rows.insert(0, "id", _default_ids(cells[columns["input"][0]], read["input"]))
     observed = {name: _values(cells[name], table.reading, problems).tolist() for name in columns["shortcut_column"]}
     in_files = [PictureColumn(role, it.kind == "mask", it.files) for role, it in read.items() if it.files]
-    size = spec.size or DEFAULT_SIZE
-    pictures = Pictures(in_files, cells.index.tolist(), size, spec.mask_values, spec.mask_orientation, spec.scale)
+    size, fit = spec.size or DEFAULT_SIZE, spec.fit or _default_fit(spec)
+    pictures = Pictures(in_files, cells.index.tolist(), size, spec.mask_values, spec.mask_orientation, spec.scale, fit)
     backgrounds = find_backgrounds(spec.backgrounds) if spec.backgrounds else []
 
     def refuse_problems() -> None:
@@ -142,6 +145,7 @@ def custom_source(spec: CustomSpec) -> Source:
         "size": size if in_files else None,
         "backgrounds": np.bincount([value for _, value in backgrounds]).tolist() if backgrounds else None,
     }
+    settings |= {"fit": fit} if in_files and fit != "stretch" else {}
     files = [*pictures.files(), *(file for file, _ in backgrounds)]
     testing = TestRows(check_splits, spec.fold, rows["split"].to_numpy() if held_out else None)
     if isinstance(spec.table, Path):
@@ -151,6 +155,13 @@ def custom_source(spec: CustomSpec) -> Source:
     return Source(
         "custom", settings, files, decode, "standard", contents=bytes_digest(content.encode()), testing=testing
     )
+
+
+def _default_fit(spec: CustomSpec) -> Fit:
+    """A dataset that is there keeps its own, so that its runs stay current."""
+    if spec.force or not has_manifest(earlier := Workspace(spec.work).dataset):
+        return "pad"
+    return fit_of(read_manifest(earlier, "dataset").settings)
 
 
 def _check_options(spec: CustomSpec, table: OpenTable) -> None:
@@ -165,6 +176,7 @@ def _check_options(spec: CustomSpec, table: OpenTable) -> None:
         "backgrounds": of_images,
         "scale": ("images as --input", kinds["input"] == "image"),
         "size": ("images", masks or "image" in kinds.values()),
+        "fit": ("images", masks or "image" in kinds.values()),
         "decimal": ("an --input or --mediator of numbers", "numbers" in kinds.values()),
     }
     for name, (needed, met) in needs.items():

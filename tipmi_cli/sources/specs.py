@@ -48,6 +48,7 @@ class CustomSpec(PrepareSpec):
     decimal: Literal["point", "comma"] | None = option("The decimal mark, where it is unclear.")
     match_case: bool = option("Values in another letter case are different.", False)
     encoding: str = option("The table's text encoding, such as cp1252 or utf-16.", "utf-8", metavar="NAME")
+    fit: Literal["pad", "crop", "stretch"] | None = option("How images become square; pad by default.", identity=False)
     scale: Annotated[list[float], Field(min_length=2, max_length=2), Listed] | None = option(
         "The values of deep images that become black and white.", metavar="LOW,HIGH"
     )

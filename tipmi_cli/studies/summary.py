@@ -24,6 +24,7 @@ from tipmi_cli.evaluation.report import (
     sizes,
 )
 from tipmi_cli.evaluation.shifts import scored_rows, shifts_of
+from tipmi_cli.modalities.squares import fit_of
 from tipmi_cli.progress import say
 from tipmi_cli.store.manifest import read_manifest
 from tipmi_cli.store.writing import write_csv
@@ -113,8 +114,9 @@ def _mixed_settings(trials: list[Trial]) -> list[str]:
                 way = ", ".join(
                     f"{it} {own[it]}" for it in ("recipe", "tune", "resolution") if it not in run.spec.given
                 )
+                way += f", fit {fit_of(read_manifest(trial.prepare.output, 'dataset').settings)}"
                 ways.setdefault(f"{trial.source}, {trial.setting}, {method}", set()).add(way)
-    remedy = "Give these under `train:`, and rerun with --force."
+    remedy = "Give these under `train:`, or the fit under `prepare:`, and rerun with --force."
     return [f"{key}: the seeds differ ({'; '.join(sorted(it))}). {remedy}" for key, it in ways.items() if len(it) > 1]
 
 

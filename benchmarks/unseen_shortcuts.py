@@ -68,7 +68,7 @@ def trained(run: str, name: str, dataset: Dataset, **given: object) -> str:
     if run in TOLD:
         given["known"] = [shortcut.name for shortcut in dataset.shortcuts.values()]
     if run == "no-teacher":
-        labels = pd.DataFrame(from_labels(dataset).logits, columns=logit_columns(dataset.classes))
+        labels = pd.DataFrame(from_labels(dataset).logits, columns=logit_columns(dataset.target))
         given["soft_labels"] = labels.assign(id=dataset.rows["id"]).dropna()
     baseline, settings = RUNS[run]
     train = tipmi.mbm if run == "mbm" else (lambda **it: tipmi.baseline(baseline, **it)) if baseline else tipmi.distill

@@ -9,12 +9,16 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 
 from tipmi_cli.metrics import bootstrap
-from tipmi_cli.targets.auroc import balanced_auroc, shifted_aurocs
-from tipmi_cli.targets.classes import target_of
+from tipmi_cli.targets.auroc import shifted_aurocs
+from tipmi_cli.targets.classes import classes_of
+
+
+def balanced_auroc(probabilities, labels, settings):
+    return classes_of(["no", "yes"]).balanced(probabilities, labels, labels, labels, settings)
 
 
 def classification_figures(probabilities, *rest):
-    return target_of([str(label) for label in range(probabilities.shape[1])]).figures(probabilities, *rest)
+    return classes_of([str(label) for label in range(probabilities.shape[1])]).figures(probabilities, *rest)
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

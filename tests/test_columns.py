@@ -13,7 +13,7 @@ from tipmi_cli.sources.groups import check_patients
 from tipmi_cli.tables.cells import Reading, unified
 from tipmi_cli.tables.numerals import read_measurements
 from tipmi_cli.tables.problems import Problems
-from tipmi_cli.targets.labels import code_labels
+from tipmi_cli.targets.coding import code_labels
 
 
 def classes(values, positive=None):

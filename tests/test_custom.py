@@ -139,7 +139,7 @@ def test_splits_sites_and_spare_columns(tipmi, table):
         ("--input note --hold-out site", "COL=VALUE"),
         ("--input note --hold-out site=south --split site", "Pass one"),
         ("--input note --split site", "'north' in 'site' is not train, val or test"),
-        ("--input note --label width", "classes that repeat"),
+        ("--input note --label width", "Each column needs two values"),
         ("--input notes", "header found"),
     ],
 )

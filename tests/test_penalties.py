@@ -23,7 +23,7 @@ from tipmi_cli.metrics.kernels import kci_statistic
 from tipmi_cli.metrics.rouge import rouge_1
 from tipmi_cli.modalities.values import Numbers
 from tipmi_cli.targets.auroc import chance_deviation, macro_auroc
-from tipmi_cli.targets.classes import choose_threshold
+from tipmi_cli.targets.classes import choose_threshold, classes_of
 
 N = 40
 RANDOM = np.random.default_rng(0)
@@ -191,13 +191,13 @@ def test_the_kernel_penalties_have_one_size_at_any_width(seed):
 @each_batch
 @pytest.mark.parametrize("gamma", [0, 0.3, 1])
 def test_within_class(rows, gamma):
-    teacher = FEATURES[:, :2]
+    teacher, target = FEATURES[:, :2], classes_of(["no", "yes"])
     residual = ((LOGITS - teacher)[:, 1] - (LOGITS - teacher)[:, 0]).numpy()[rows] / 2
     means = np.array([residual[Y[rows] == y].mean() for y in Y[rows]])
     expected = np.mean((residual - means) ** 2) + gamma * means.var() + residual.mean() ** 2
-    assert loss_of(WithinClass(teacher, Y, gamma), rows) == pytest.approx(expected, rel=1e-4)
+    assert loss_of(WithinClass(target, teacher, Y, gamma), rows) == pytest.approx(expected, rel=1e-4)
     if gamma == 1:
-        assert loss_of(LogitMatching(teacher), rows) == pytest.approx(expected, rel=1e-4)
+        assert loss_of(LogitMatching(target, teacher), rows) == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_mediator_measures():

@@ -19,6 +19,7 @@ from tipmi_cli.modalities.rationales import are_rationales, on_other_contexts, p
 from tipmi_cli.modalities.values import Images
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.tabular import Mlp
+from tipmi_cli.targets.classes import classes_of
 
 
 @pytest.fixture
@@ -109,7 +110,7 @@ def test_calibration_recovers_shrunken_logits():
     with torch.no_grad():
         shrunken = network(inputs)
     truth = (10 * shrunken + torch.tensor([0.0, 1.0])).softmax(1)[:, 1]
-    calibrate(network, shrunken, torch.bernoulli(truth).long().numpy())
+    calibrate(network, shrunken, torch.bernoulli(truth).long().numpy(), classes_of(["no", "yes"]))
     assert (network(inputs).softmax(1)[:, 1] - truth).abs().mean() < 0.02
 
 

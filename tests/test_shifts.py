@@ -12,11 +12,16 @@ from tipmi_cli.evaluation import measures
 from tipmi_cli.evaluation.figures import slices
 from tipmi_cli.evaluation.measures import notes_on
 from tipmi_cli.evaluation.shifts import scored_rows, shifts_of
-from tipmi_cli.targets.classes import target_of
+from tipmi_cli.targets.classes import classes_of
 
 SQUARES, BOX = Shortcut("squares", True, 0.95, ["0", "1"]), Shortcut("black-box", True, 0.8, ["0", "1"])
 SITE = Shortcut("site", False, None, ["north", "south"])
 SITES = Shortcut("site", False, None, ["north", "south", "west"])
+
+
+def bootstrap(probabilities, units, shifts, resamples):
+    found = measures.bootstrap(probabilities, probabilities.argmax(1), units, shifts, resamples)
+    return SimpleNamespace(draws=found.headlines, grid=found.grid(shifts, "auroc"))
 
 
 def scored(*shortcuts, count=600, lean=1.0, keep=None, hold_out=None):
@@ -31,7 +36,9 @@ def scored(*shortcuts, count=600, lean=1.0, keep=None, hold_out=None):
         )
     positions = np.arange(count) if keep is None else np.flatnonzero(keep(rows))
     manifest = SimpleNamespace(settings={"hold_out": hold_out})
-    dataset = SimpleNamespace(rows=rows, shortcuts=named, target=target_of(["no", "yes"]), manifest=manifest)
+    dataset = SimpleNamespace(
+        rows=rows, shortcuts=named, target=classes_of(["no", "yes"]), manifest=manifest, outcome_columns=[]
+    )
     units = scored_rows(dataset, positions)
     logits = random.normal(size=count)[units.table["position"]] + 1.5 * units.labels - 1
     logits = logits + lean * units.table[list(named)].to_numpy() @ np.array([1, 0.6, 0.8])[: len(named)]
@@ -53,7 +60,7 @@ def draw(units, point, random, size=60_000):
 )
 def test_weighted_shifts_agree_with_shifts_drawn_at_random(shortcuts):
     units, shifts, probabilities = scored(*shortcuts)
-    grid = measures.bootstrap_aurocs(probabilities, units, shifts, 0).grid.dropna(axis=1)
+    grid = bootstrap(probabilities, units, shifts, 0).grid.dropna(axis=1)
     random = np.random.default_rng(1)
     assert grid["auroc"].max() - grid["auroc"].min() > 0.1
     for *point, auroc in grid.iloc[[0, 3, len(grid) // 2, -3, -1]].itertuples(index=False):
@@ -63,7 +70,7 @@ def test_weighted_shifts_agree_with_shifts_drawn_at_random(shortcuts):
 
 def test_headlines_are_points_of_the_grid():
     units, shifts, probabilities = scored(SQUARES, BOX)
-    found = measures.bootstrap_aurocs(probabilities, units, shifts, 100)
+    found = bootstrap(probabilities, units, shifts, 100)
     grid = found.grid.set_index(["p_v1", "p_v2"])
     assert len(grid) == 10 * 9 and len(found.draws) == 101
     expected = [grid["auroc"][0.95, 0.8], grid["auroc"][0.5, 0.5], grid["auroc"][0.1, 0.1], grid["auroc"][0.95, 0.8]]
@@ -73,13 +80,13 @@ def test_headlines_are_points_of_the_grid():
 
 def test_an_observed_source_is_the_training_rows_own_distribution():
     units, shifts, probabilities = scored(SITE, SITE)
-    source = measures.bootstrap_aurocs(probabilities, units, shifts, 0).draws["auroc_source"].item()
+    source = bootstrap(probabilities, units, shifts, 0).draws["auroc_source"].item()
     assert source == pytest.approx(roc_auc_score(units.labels, probabilities[:, 1]))
 
 
 def test_three_sites_have_no_grid_and_a_balanced_auroc():
     units, shifts, probabilities = scored(SITES)
-    found = measures.bootstrap_aurocs(probabilities, units, shifts, 0)
+    found = bootstrap(probabilities, units, shifts, 0)
     weights = 1 / units.table.groupby(["label", "v1"])["id"].transform("size")
     assert found.draws["auroc_independent"].item() == pytest.approx(
         roc_auc_score(units.labels, probabilities[:, 1], sample_weight=weights)
@@ -89,14 +96,14 @@ def test_three_sites_have_no_grid_and_a_balanced_auroc():
 
 def test_an_empty_cell_leaves_the_shifts_empty_and_is_named():
     units, shifts, probabilities = scored(SITE, keep=lambda rows: (rows["label"] == 0) | (rows["v1"] == 1))
-    draws = measures.bootstrap_aurocs(probabilities, units, shifts, 20).draws
+    draws = bootstrap(probabilities, units, shifts, 20).draws
     assert draws.pop("auroc_test").notna().all() and draws.isna().all().all()
     assert "no test rows with (label yes, site north)" in " ".join(notes_on(units))
 
 
 def test_a_model_that_ignores_the_shortcuts_has_no_gap():
     units, shifts, probabilities = scored(SQUARES, BOX, lean=0)
-    assert np.ptp(measures.bootstrap_aurocs(probabilities, units, shifts, 0).grid["auroc"]) < 1e-12
+    assert np.ptp(bootstrap(probabilities, units, shifts, 0).grid["auroc"]) < 1e-12
     assert measures.flip_rate(probabilities.argmax(1), units) == 0
     assert measures.risk_gap(probabilities, units, shifts) < 1e-12
     assert measures.conditional_mmd(probabilities, units) < 1e-6
@@ -131,7 +138,7 @@ def test_proposition_2_against_naive_versions():
 def test_pairing_finds_a_difference_that_separate_intervals_miss():
     units, shifts, leaning = scored(SQUARES, lean=0.1)
     runs = {"leaning": leaning, "blind": scored(SQUARES, lean=0)[2]}
-    draws = {name: measures.bootstrap_aurocs(found, units, shifts, 200).draws for name, found in runs.items()}
+    draws = {name: bootstrap(found, units, shifts, 200).draws for name, found in runs.items()}
     table = measures.paired_differences(draws).set_index(["run", "against", "metric"])
     gain, loss = table.loc["blind", "leaning", "auroc_worst"], table.loc["leaning", "blind", "auroc_worst"]
     assert 0 < gain["low"] < gain["difference"] < gain["high"] == -loss["low"]
@@ -141,7 +148,7 @@ def test_pairing_finds_a_difference_that_separate_intervals_miss():
 @pytest.mark.parametrize("shortcuts", [(), (SITE,), (SQUARES,)])
 def test_a_held_out_site_is_never_the_source(shortcuts):
     units, shifts, probabilities = scored(*shortcuts, hold_out="hospital")
-    draws = measures.bootstrap_aurocs(probabilities, units, shifts, 20).draws
+    draws = bootstrap(probabilities, units, shifts, 20).draws
     assert draws["auroc_source"].isna().all() and draws["auroc_test"].std() > 0
     assert draws["auroc_test"][0] == pytest.approx(
         roc_auc_score(units.labels, probabilities[:, 1], sample_weight=units.weights)
@@ -159,8 +166,8 @@ def test_training_is_marked_at_each_classs_own_tie(negatives, marks):
         {"label": np.repeat([0, 1], 100), "v1": np.r_[np.arange(100) >= negatives, [0] * 10, [1] * 90]}
     )
     shifts = shifts_of(units, training)
-    grid = measures.bootstrap_aurocs(probabilities, units, shifts, 0).grid
-    (panel,) = slices(grid.assign(run="l2"), "run", shifts.trained_at)
+    grid = bootstrap(probabilities, units, shifts, 0).grid
+    (panel,) = slices(grid.assign(run="l2"), "run", shifts.trained_at, "auroc")
     assert panel.marks == pytest.approx(marks)
 
 
@@ -172,7 +179,7 @@ def test_a_cell_of_a_few_groups_gives_no_interval(groups, has_interval):
         return ~rare | (pairs & (pairs.cumsum() <= 2 * groups))
 
     units, shifts, probabilities = scored(SITE, count=2000, keep=keep)
-    found = measures.bootstrap_aurocs(probabilities, units, shifts, 100)
+    found = bootstrap(probabilities, units, shifts, 100)
     assert found.grid["auroc"].notna().all() and (found.grid["auroc_low"].notna() == has_interval).all()
     assert found.draws[1:].notna().any().tolist() == [has_interval] * 3 + [True]
     assert ("have no interval" in " ".join(notes_on(units))) != has_interval
@@ -188,8 +195,8 @@ def test_the_brier_score_of_each_class_counts_by_its_share():
 
 def test_a_panel_varies_one_shortcut_with_the_other_at_a_half():
     units, shifts, probabilities = scored(SQUARES, BOX)
-    grid = measures.bootstrap_aurocs(probabilities, units, shifts, 0).grid
-    first, second = slices(grid.assign(run="l2"), "run", shifts.trained_at)
+    grid = bootstrap(probabilities, units, shifts, 0).grid
+    first, second = slices(grid.assign(run="l2"), "run", shifts.trained_at, "auroc")
     assert first.curves["auroc"].tolist() == grid.query("p_v2 == 0.5")["auroc"].tolist()
     assert (first.marks, second.marks) == ({"training": 0.95}, {"training": 0.8})
 

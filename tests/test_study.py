@@ -178,7 +178,11 @@ def test_the_best_mediator_model_is_selected(monkeypatch, measure, best):
     monkeypatch.setattr(
         job,
         "_details",
-        lambda run: {"mediator_quality": {"measure": measure, "value": run.value}, "validation": {"auroc": 0.5}},
+        lambda run: {
+            "classes": ["a", "b"],
+            "mediator_quality": {"measure": measure, "value": run.value},
+            "validation": {"auroc": 0.5},
+        },
     )
     assert job.selected(grid).value == best
 

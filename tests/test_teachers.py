@@ -11,7 +11,7 @@ from toy import prepare_toy, site
 from tipmi_cli.data.shortcuts import Shortcut
 from tipmi_cli.methods.runs import read_run
 from tipmi_cli.methods.teacher_quality import describe_quality
-from tipmi_cli.targets.classes import target_of
+from tipmi_cli.targets.classes import classes_of
 
 FAST = ("--epochs", 3)
 
@@ -140,8 +140,9 @@ def verdict(cells, leaks, seed=0, copies=1):
     rows = pd.DataFrame({"label": labels, "v1": sites, "group": range(len(labels)), "split": "train"})
     dataset = SimpleNamespace(
         rows=pd.concat([rows] * copies),
+        outcomes=np.tile(labels, copies),
         shortcuts={"v1": Shortcut("site", False, None, [])},
-        target=target_of(["class"] * len(cells)),
+        target=classes_of(["class"] * len(cells)),
         select=lambda split, usable: np.flatnonzero(usable),
     )
     return list(describe_quality(np.tile(logits, (copies, 1)), True, dataset))[-1]

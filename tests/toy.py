@@ -11,7 +11,7 @@ from tipmi_cli.methods.specs import BaselineSpec
 from tipmi_cli.modalities.base import Column
 from tipmi_cli.modalities.pictures import ImageWriter
 from tipmi_cli.modalities.values import Numbers
-from tipmi_cli.targets.classes import target_of
+from tipmi_cli.targets.classes import classes_of
 from tipmi_cli.training.recipes import Shape
 
 SIZE = 16
@@ -32,7 +32,7 @@ def toy_source(input_kind, mediator_kind, rows=120, classes=2, lacking=0, sites=
             table["has_mediator"] = np.arange(rows) >= lacking
         examples = Examples(
             table,
-            [f"c{label}" for label in range(classes)],
+            classes_of([f"c{label}" for label in range(classes)]),
             _modality(input_kind, folder / "input.npy", strength, random),
             _modality(mediator_kind, folder / "mediator.npy", strength, random) if mediator_kind else None,
             observed={name: list(make(labels)) for name, make in (sites or {}).items()},
@@ -119,7 +119,7 @@ def training_data(inputs, labels, known, train, mediators=None):
     rows = np.arange(len(labels))
     shape = Shape("quick", "numbers", "numbers", train)
     parts = rows, rows[:train], rows[train:], known[:, None], shape, rows >= 0, mediators
-    return TrainingData(Numbers(inputs), labels, target_of(["no", "yes"]), *parts)
+    return TrainingData(Numbers(inputs), labels, labels, classes_of(["no", "yes"]), *parts)
 
 
 def baseline_spec(name, recipe="quick", rows=1000, **options):

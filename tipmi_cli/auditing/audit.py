@@ -94,4 +94,5 @@ def _score(name: str, run: Run, rows: np.ndarray, evidence: Evidence) -> Scored:
     if not np.isfinite(logits).all():
         raise Failure(f"The run {name} gives scores that are not finite. Try --precision fp32.")
     # A probability of exactly 0 would outweigh every other row.
-    return Scored(name, run, rows, (logits - logits.max(1, keepdims=True)).astype(float).clip(-30))
+    logits = logits - logits.max(1, keepdims=True) * run.target.has_classes
+    return Scored(name, run, rows, logits.astype(float).clip(-30, 30))

@@ -12,9 +12,8 @@ from tipmi_cli.auditing.association import association
 from tipmi_cli.auditing.evidence import Evidence
 from tipmi_cli.data.columns import FEWEST_ROWS, encoded, typed
 from tipmi_cli.data.examples import PROPERTY_PREFIX
-from tipmi_cli.methods.plus.finding import find_shortcuts
-from tipmi_cli.methods.plus.shortcuts import describe, words_of
-from tipmi_cli.methods.plus.suspects import find_suspects
+from tipmi_cli.methods.plus.shortcuts import found_in
+from tipmi_cli.methods.plus.suspects import judged_suspects
 from tipmi_cli.modalities.properties import properties
 from tipmi_cli.modalities.values import Numbers
 
@@ -92,22 +91,21 @@ def _properties(evidence: Evidence) -> Iterator[Candidate]:
 def _found(evidence: Evidence) -> Iterator[Candidate]:
     if not evidence.spec.find:
         return
-    inputs, labels, fit = evidence.inputs, evidence.labels, evidence.studied
+    inputs, fit = evidence.inputs, evidence.studied
     if isinstance(inputs, Numbers):
         if np.isnan(evidence.teacher[fit]).all():
             return
         names = evidence.dataset.input["preprocessing"]["names"]
         filled = evidence.layers[0][:, : len(names)].astype(float)
-        suspects = np.flatnonzero(find_suspects(filled[fit], labels[fit], evidence.teacher[fit]).any(0))
+        suspects = np.flatnonzero(judged_suspects(filled, [it for it, _ in evidence.asked], fit, None))
         for number, at in enumerate(suspects, 1):
             about = f"the input {names[at]!r}, whose tie to the label the teacher does not explain"
             yield Candidate(
                 f"found_{number}", "found", pd.Series(inputs.array[:, at], dtype=float), about, filled[:, at]
             )
         return
-    found = find_shortcuts(evidence.layers, labels, evidence.groups, evidence.witness, fit, words=words_of(inputs))
-    for number, it in enumerate(found, 1):
-        about = describe(it, inputs, labels, evidence.dataset.classes)
+    found = found_in(inputs, evidence.layers, evidence.asked, evidence.groups, fit, np.zeros((len(inputs), 0)))
+    for number, (it, about) in enumerate(found, 1):
         yield Candidate(f"found_{number}", "found", _two_kinds(it.present, "absent", "present"), about, it.scores)
 
 

@@ -11,6 +11,7 @@ from tipmi_cli.data.graph import Graph
 from tipmi_cli.errors import UserError
 from tipmi_cli.methods.plus.mixture import FOLDS, components, folds_of
 from tipmi_cli.methods.plus.shortcuts import plain_features
+from tipmi_cli.methods.plus.suspects import strongest_gaps
 from tipmi_cli.methods.plus.witness import witness_logits
 from tipmi_cli.methods.soft_labels import assemble, choose_teacher, mean_logits
 from tipmi_cli.modalities.values import Numbers, Values
@@ -18,6 +19,7 @@ from tipmi_cli.models.compute import Compute, choose_compute
 from tipmi_cli.models.factory import frozen_body
 from tipmi_cli.models.frozen import Frozen
 from tipmi_cli.models.hub import BUILT_IN
+from tipmi_cli.targets.base import Question, Target
 from tipmi_cli.training.recipes import Shape, recipe_values
 
 
@@ -48,6 +50,24 @@ class Evidence:
     def labels(self) -> np.ndarray:
         return self.dataset.rows["label"].to_numpy(int)[self.positions]
 
+    @property
+    def target(self) -> Target:
+        return self.dataset.target
+
+    @cached_property
+    def outcomes(self) -> np.ndarray:
+        return self.dataset.outcomes[self.positions]
+
+    @cached_property
+    def stated(self) -> np.ndarray:
+        """The outcomes as logits [N, outputs], with 0 for gaps, at the logistic curve's slope in its middle."""
+        return np.nan_to_num(self.target.as_logits(self.outcomes, 2)).astype(float)
+
+    @cached_property
+    def conditions(self) -> np.ndarray:
+        """[N, P]: what the outcome says beyond the label."""
+        return np.zeros((len(self.labels), 0)) if self.target.has_classes else self.target.design(self.outcomes)
+
     @cached_property
     def groups(self) -> np.ndarray:
         return self.dataset.rows["group"].factorize()[0][self.positions]
@@ -58,13 +78,12 @@ class Evidence:
 
     @cached_property
     def has_mediator(self) -> np.ndarray:
-        return self.dataset.rows["has_mediator"].to_numpy(bool)[self.positions]
+        return self.dataset.has_part()[self.positions]
 
     @cached_property
     def masks(self) -> Values | None:
         """Or rationales."""
-        marks = self.dataset.has_masks or self.dataset.has_rationales
-        return self.dataset.mediators(self.positions, "silhouette") if marks else None
+        return self.dataset.marks(self.positions)
 
     @cached_property
     def compute(self) -> Compute:
@@ -80,17 +99,29 @@ class Evidence:
 
     @cached_property
     def teacher(self) -> np.ndarray:
-        """Logits [N, classes], NaN where there are none."""
+        """Logits [N, outputs], NaN where there are none."""
         if self.teacher_name is None:
             return np.full((len(self.positions), self.dataset.target.outputs), np.nan)
         logits, test = assemble(self.graph, self.teacher_name).logits[self.positions], self.split("test")
         folds = self.graph.workspace.folds(self.teacher_name)
         logits[test] = mean_logits(folds, self.dataset, self.positions[test], self.compute)
-        return logits - logits.mean(1, keepdims=True)
+        return self.target.centred(logits)
+
+    @cached_property
+    def asked(self) -> list[tuple[Question, np.ndarray]]:
+        """The target's questions, each with its witness."""
+        questions = self.target.questions(self.outcomes, self.teacher)
+        return [(it, witness_logits(self.masks, self.has_mediator, it, self.studied)) for it in questions]
 
     @cached_property
     def witness(self) -> np.ndarray:
-        return witness_logits(self.masks, self.has_mediator, self.teacher, self.labels, self.studied)
+        return np.hstack([witness for _, witness in self.asked])
+
+    def closest(self, columns: np.ndarray) -> tuple[Question, np.ndarray]:
+        """The one of `asked` whose classes these `columns` [N, K] tell apart best."""
+        filled = np.nan_to_num(columns - np.nanmean(columns, axis=0))
+        gaps = strongest_gaps(filled, [question for question, _ in self.asked], self.studied)
+        return self.asked[gaps.max(1).argmax()]
 
     @cached_property
     def body(self) -> Frozen | None:
@@ -116,22 +147,22 @@ class Evidence:
         features = np.hstack(self.layers)
         scored = features[rows] if altered is None else np.hstack(self.layers_of(altered))
         fit = self.studied
-        return held_out_scores(features[fit], self.labels[fit], self.groups[fit], scored, self.groups[rows])
+        return self.target.centred(
+            held_out_scores(features[fit], self.stated[fit], self.groups[fit], scored, self.groups[rows])
+        )
 
 
 def held_out_scores(
-    features: np.ndarray, labels: np.ndarray, groups: np.ndarray, scored: np.ndarray, scored_groups: np.ndarray
+    features: np.ndarray, stated: np.ndarray, groups: np.ndarray, scored: np.ndarray, scored_groups: np.ndarray
 ) -> np.ndarray:
-    """Logits for the features `scored`, each by a discriminant analysis that has not met its group."""
+    """Logits for the features `scored`, each by a regression on the `stated` ones that has not met its group."""
     from sklearn.linear_model import Ridge
 
     both = components(np.vstack([features, scored]), np.arange(len(features)))
     features, scored = np.split(both / np.sqrt(both[: len(features)].var(0).sum() + 1e-12), [len(features)])
     folds, scored_folds = np.split(folds_of(np.concatenate([groups, scored_groups])), [len(groups)])
-    members = np.eye(labels.max() + 1)[labels]
-    scores = np.tile(members.mean(0), (len(scored), 1))
+    scores = np.tile(stated.mean(0), (len(scored), 1))
     for fold in range(FOLDS):
         if (own := scored_folds == fold).any() and (fit := folds != fold).any():
-            scores[own] = Ridge().fit(features[fit], members[fit]).predict(scored[own])
-    # The logistic curve's slope in its middle is a quarter.
-    return (scores - scores.mean(1, keepdims=True)) * 2
+            scores[own] = Ridge().fit(features[fit], stated[fit]).predict(scored[own]).reshape(own.sum(), -1)
+    return scores

@@ -11,6 +11,7 @@ from tipmi_cli.auditing.evidence import Evidence
 from tipmi_cli.methods.plus.finding import MOST_EXPLAINED
 from tipmi_cli.methods.plus.mixture import Rows
 from tipmi_cli.methods.runs import Run
+from tipmi_cli.targets.base import GAP
 
 RELIES, CANNOT_TELL, NO_SIGN = VERDICTS = ("relies", "cannot tell", "no sign")
 NEGLIGIBLE, TOLERABLE = 0.1, 0.3
@@ -74,13 +75,15 @@ def verdict(found: Association) -> str:
 def in_data(candidate: Candidate, evidence: Evidence, risk: float) -> InData:
     fit = evidence.studied
     columns, labels, groups = candidate.encoded[fit], evidence.labels[fit], evidence.groups[fit]
-    tie = association(np.eye(labels.max() + 1)[labels], columns, groups, risk=risk)
-    teacher = association(evidence.teacher[fit], columns, groups, labels, risk=risk)
+    tie = association(evidence.stated[fit], columns, groups, risk=risk)
+    teacher = association(evidence.teacher[fit], columns, groups, labels, evidence.conditions[fit], risk)
     if not tie.is_sure or candidate.kind == "found":
         return InData(tie, teacher)
     # The one blend of its values that differs most between the classes.
-    kept = ~np.isnan(columns).any(1)
-    rows = Rows(labels[kept], groups[kept], evidence.witness[fit][kept][:, : labels[kept].max() + 1])
+    question, witness = evidence.closest(candidate.encoded)
+    labels = question.labels[fit]
+    kept = ~np.isnan(columns).any(1) & (labels != GAP)
+    rows = Rows(labels[kept], groups[kept], witness[fit][kept][:, : labels[kept].max() + 1])
     centred = rows.means(columns[kept]) - columns[kept].mean(0)
     blend = columns[kept] @ np.linalg.svd(centred * np.sqrt(rows.members.sum(0))[:, None])[2][0]
     return InData(tie, teacher, rows.explained_share(blend) > MOST_EXPLAINED)
@@ -93,7 +96,7 @@ def judge(scored: Scored, data: dict[Candidate, InData], evidence: Evidence, ris
     found shortcuts, of which it may be a symptom, and given a teacher that sees the object, where it may be real.
     """
     rows, relied = scored.rows, list[Candidate]()
-    scores, labels = scored.logits - scored.logits.mean(1, keepdims=True), evidence.labels[rows]
+    scores, labels = evidence.target.centred(scored.logits), evidence.labels[rows]
 
     def measured(candidate: Candidate) -> Finding:
         rivals = [it for it in relied if candidate.kind in (it.kind, "property")]
@@ -102,6 +105,7 @@ def judge(scored: Scored, data: dict[Candidate, InData], evidence: Evidence, ris
         given = [it[rows] for it in (*given, *(it.encoded for it in rivals if it not in twins))]
         # A shortcut may weigh more in one class than in another.
         given += [it * (labels == label)[:, None] for it in given for label in np.unique(labels)[1:2]]
+        given.append(evidence.conditions[rows])
         found = association(scores, candidate.encoded[rows], evidence.groups[rows], labels, np.hstack(given), risk)
         finding = Finding(scored.name, candidate, data[candidate], found, verdict(found))
         return _qualified(finding, twins)

@@ -11,7 +11,7 @@ from tipmi_cli.auditing.evidence import Evidence, held_out_scores
 from tipmi_cli.auditing.findings import CANNOT_TELL, Finding, InData, Scored, verdict
 from tipmi_cli.methods.plus.contexts import contexts, swapped_contexts
 from tipmi_cli.modalities.values import Values
-from tipmi_cli.targets.auroc import macro_auroc
+from tipmi_cli.targets.base import METRICS
 
 CONTEXT_ROWS, SWAPPED_ROWS = 400, 256
 FEWEST_MASKS = 20
@@ -38,9 +38,12 @@ def context_alone(evidence: Evidence, risk: float) -> tuple[Candidate, InData] |
     if evidence.masks is None or len(rows) < FEWEST_MASKS or len(set(labels)) < 2:
         return None
     features = np.hstack(evidence.layers_of(contexts(evidence.inputs, evidence.masks, rows)))
-    scores = held_out_scores(features, labels, groups, features, groups)
-    about = f"it alone tells the label with an AUROC of {macro_auroc(scores, labels):.2f}"
-    tie = association(np.eye(labels.max() + 1)[labels], scores, groups, risk=risk)
+    scores = (target := evidence.target).centred(
+        held_out_scores(features, evidence.stated[rows], groups, features, groups)
+    )
+    figure = target.figure(target.link(scores), evidence.outcomes[rows])
+    about = f"it alone tells the label with {METRICS[target.metric]} {figure:.2f}"
+    tie = association(evidence.stated[rows], scores, groups, risk=risk)
     return Candidate(
         f"outside the {'mask' if evidence.dataset.has_masks else 'rationale'}", "region", pd.Series(dtype=float), about
     ), InData(tie, Association())
@@ -56,8 +59,8 @@ def judge_context(
         return Finding(scored.name, candidate, data, Association(), CANNOT_TELL, note)
     logits = run.logits(swap.inputs, evidence.compute) if run else evidence.plain_scores(swap.rows, swap.inputs)
     labels, at_home = evidence.labels[swap.rows], scored.logits[np.searchsorted(scored.rows, swap.rows)]
-    donors = np.eye(logits.shape[1])[np.roll(labels, 1)]
-    scores, given = (it - it.mean(1, keepdims=True) for it in (logits, at_home))
+    donors, scores = np.roll(evidence.stated[swap.rows], 1, axis=0), evidence.target.centred(logits)
+    given = np.hstack([evidence.target.centred(at_home), evidence.conditions[swap.rows]])
     found = association(scores, donors, evidence.groups[swap.rows], labels, given, risk)
     return Finding(scored.name, candidate, data, found, verdict(found))
 

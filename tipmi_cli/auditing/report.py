@@ -14,7 +14,7 @@ from tipmi_cli.auditing.regions import swapped
 from tipmi_cli.data.columns import is_quantity, levels
 from tipmi_cli.evaluation.examples import calibration_section, mistakes_section, samples_of
 from tipmi_cli.evaluation.page import Sample, Section, with_spread, write_page
-from tipmi_cli.targets.classes import within
+from tipmi_cli.targets.base import within
 
 SHAREABLE = "report-without-examples.html"
 SHOWN, EXAMPLES, WORST_GROUPS = 4, 8, 6
@@ -42,13 +42,13 @@ def write_reports(
         sections.append(Section("Warnings", table=pd.DataFrame({"stored with the data and the runs": warnings})))
     sections.append(Section("All findings", LEGEND, _table(findings)))
     if len(groups := _worst_groups(shown, runs, evidence)):
-        sections.append(Section("The worst groups", "Where each run is least often right.", groups))
+        sections.append(Section("The worst groups", "Where each run does worst.", groups))
     if runs:
         rows = runs[0].rows
         probabilities = {it.name: dataset.target.link(it.logits) for it in runs}
-        sections.append(calibration_section(probabilities, evidence.labels[rows], dataset.target))
-        inputs, labels = evidence.inputs.subset(rows), evidence.labels[rows]
-        sections += [mistakes_section(*it, inputs, labels, dataset) for it in list(probabilities.items())[:SHOWN]]
+        sections.append(calibration_section(probabilities, evidence.outcomes[rows], dataset.target))
+        inputs, outcomes = evidence.inputs.subset(rows), evidence.outcomes[rows]
+        sections += [mistakes_section(*it, inputs, outcomes, dataset) for it in list(probabilities.items())[:SHOWN]]
     if len(terms := _proposition_3(shown, runs, evidence)):
         text = (
             "For readers of the paper, in the searched features scaled to a total variance of 1. The bound on a "
@@ -86,8 +86,8 @@ def _on_finding(finding: Finding, judged: np.ndarray, evidence: Evidence) -> Ite
             text = "What the mediator marks is put in another example's context, which should not matter."
             yield Section(title.capitalize(), text, samples=samples)
         return
-    fit = evidence.studied
-    classes = pd.Categorical.from_codes(evidence.labels[fit], evidence.dataset.classes)
+    question = evidence.closest(candidate.encoded)[0]
+    classes = pd.Categorical.from_codes(question.labels[fit := question.known(evidence.studied)], question.names)
     counts = pd.crosstab(_levels(candidate)[fit], classes, dropna=False).rename_axis(index=title, columns=None)
     counts = pd.concat([counts.index.to_frame(index=False), counts.reset_index(drop=True)], axis=1)
     text = f"It is {candidate.about}. " * bool(candidate.about) + "The table counts the examples of each class."
@@ -106,8 +106,9 @@ def _levels(candidate: Candidate) -> np.ndarray:
 
 def _ends(candidate: Candidate, evidence: Evidence) -> Iterator[list[Sample]]:
     """The classes take turns, so that the rows differ in the finding and not in the label."""
-    fit, words = np.random.default_rng(0).permutation(evidence.studied), _levels(candidate)
-    labels = pd.Series(evidence.labels[fit])
+    question, words = evidence.closest(candidate.encoded)[0], _levels(candidate)
+    fit = np.random.default_rng(0).permutation(question.known(evidence.studied))
+    labels = pd.Series(question.labels[fit])
     if candidate.scores is not None or is_quantity(candidate.values):
         order = (candidate.values.to_numpy() if candidate.scores is None else candidate.scores)[fit]
     else:
@@ -117,31 +118,40 @@ def _ends(candidate: Candidate, evidence: Evidence) -> Iterator[list[Sample]]:
         ranked = labels[pd.Series(sign * order).dropna().sort_values(kind="stable").index]
         turn = ranked.groupby(ranked).cumcount().sort_values(kind="stable")
         rows = fit[turn.index[words[fit[turn.index]] == words[fit[ranked.index[0]]]][:EXAMPLES]]
-        rows = rows[np.argsort(evidence.labels[rows], kind="stable")]
-        captions = [evidence.dataset.classes[label] for label in evidence.labels[rows]]
+        rows = rows[np.argsort(question.labels[rows], kind="stable")]
+        captions = [question.names[label] for label in question.labels[rows]]
         samples = samples_of(evidence.inputs.subset(rows), captions, evidence.dataset)
-        yield [replace(samples[0], heading=f"{candidate.name}: {words[rows[0]]}"), *samples[1:]]
+        if samples:
+            yield [replace(samples[0], heading=f"{candidate.name}: {words[rows[0]]}"), *samples[1:]]
 
 
 def _worst_groups(shown: list[Finding], runs: list[Scored], evidence: Evidence) -> pd.DataFrame:
-    tables = []
+    tables, target = [], evidence.target
     for scored in runs:
         assert scored.run is not None
-        labels = evidence.labels[scored.rows]
-        right = scored.run.decide(evidence.dataset.target.link(scored.logits)) == labels
-        for candidate in (it.candidate for it in shown if it.candidate.kind != "region"):
-            cells = {"run": scored.name, "class": np.take(evidence.dataset.classes, labels), "with": candidate.name}
-            table = pd.DataFrame(cells | {"at": _levels(candidate)[scored.rows], "right": right})
-            tables.append(table.groupby([*cells, "at"])["right"].agg(examples="size", accuracy="mean").reset_index())
+        predicted = scored.run.decide(target.link(scored.logits))
+        for part in target.parts(evidence.labels[scored.rows], evidence.outcomes[scored.rows]):
+            figures = part.target.row_figures(part.predicted(predicted), part.outcomes)
+            for candidate in (it.candidate for it in shown if it.candidate.kind != "region"):
+                cells = {"run": scored.name, "class": np.take(part.target.names, part.labels), "with": candidate.name}
+                table = pd.DataFrame(cells | {"at": _levels(candidate)[scored.rows][part.known], "figure": figures})
+                tables.append(
+                    table.groupby([*cells, "at"])["figure"]
+                    .agg(examples="size", **{target.cell_figure: "mean"})
+                    .reset_index()
+                )
     if not tables:
         return pd.DataFrame()
-    return pd.concat(tables).sort_values(["run", "accuracy"]).groupby("run").head(WORST_GROUPS)
+    worst_first = pd.concat(tables).sort_values(
+        ["run", target.cell_figure], ascending=[True, target.cell_figure == "accuracy"]
+    )
+    return worst_first.groupby("run").head(WORST_GROUPS)
 
 
 def _proposition_3(shown: list[Finding], runs: list[Scored], evidence: Evidence) -> pd.DataFrame:
     """For the strongest finding of two values. Delta is its shift within a class, which stands in for do(V)."""
     paired = (it.candidate for it in shown if it.candidate.kind != "region" and it.candidate.values.nunique() == 2)
-    if not runs or (candidate := next(paired, None)) is None:
+    if not (runs and evidence.target.has_classes) or (candidate := next(paired, None)) is None:
         return pd.DataFrame()
     rows = np.random.default_rng(0).permutation(evidence.studied)[:5000]
     features = np.hstack([layer[rows] for layer in evidence.layers])

@@ -8,7 +8,7 @@ import numpy as np
 from tipmi_cli.auditing.evidence import Evidence
 from tipmi_cli.auditing.findings import CANNOT_TELL, RELIES, Finding, Scored, verdict
 from tipmi_cli.data.columns import levels
-from tipmi_cli.targets.auroc import balanced_auroc, macro_auroc
+from tipmi_cli.targets.base import METRICS
 
 NAMED, MOST_RUNS = 4, 6
 STRONG_TIE = 0.2
@@ -58,10 +58,13 @@ def _on_run(scored: Scored, findings: list[Finding], evidence: Evidence) -> Iter
     yield f"{subject(scored)} leans on {listed(list(map(named, relied)))}."
     if costly := next((it for it in relied if it.candidate.kind != "region"), None):
         codes = levels(costly.candidate.values).cat.codes.to_numpy()[scored.rows] + 1
-        probabilities, labels = evidence.dataset.target.link(scored.logits), evidence.labels[scored.rows]
-        if (without := balanced_auroc(probabilities, labels, codes)) is not None:
+        target, labels, outcomes = evidence.target, evidence.labels[scored.rows], evidence.outcomes[scored.rows]
+        scores = target.link(scored.logits)
+        predicted = scored.run.decide(scores) if scored.run else target.decide(scores, target.plain_decision)
+        if (without := target.balanced(scores, predicted, labels, outcomes, codes)) is not None:
+            here = target.measure(scores, predicted, outcomes, np.ones((len(scores), 1))).item()
             yield (
-                f"Its AUROC is {macro_auroc(probabilities, labels):.2f} here, and would be {without:.2f} where "
+                f"Its {METRICS[target.metric]} is {here:.2f} here, and would be {without:.2f} where "
                 f"{costly.candidate.name} says nothing of the label."
             )
 

@@ -9,19 +9,20 @@ import numpy as np
 import pandas as pd
 
 from tipmi_cli.data.columns import typed
-from tipmi_cli.data.examples import OBSERVED_PREFIX, SPARE_PREFIX
+from tipmi_cli.data.examples import MEDIATOR_ROLES, OBSERVED_PREFIX, SPARE_PREFIX
 from tipmi_cli.data.painting import PAINTERS
 from tipmi_cli.data.shortcuts import Shortcut, by_column
 from tipmi_cli.data.splits import SPLITS
 from tipmi_cli.errors import UserError, some
 from tipmi_cli.modalities.kinds import MODALITIES
 from tipmi_cli.modalities.rationales import are_rationales
-from tipmi_cli.modalities.values import Numbers, Values, masked
+from tipmi_cli.modalities.values import Numbers, Texts, Values, masked
 from tipmi_cli.notebook import html_view
 from tipmi_cli.store.fingerprints import fingerprint
 from tipmi_cli.store.manifest import has_manifest, open_artifact
 from tipmi_cli.tables.cells import plain
-from tipmi_cli.targets.classes import target_of
+from tipmi_cli.targets.base import OUTCOME_PREFIX
+from tipmi_cli.targets.kinds import target_of
 
 View = Literal["object", "silhouette"]
 
@@ -36,9 +37,13 @@ class Dataset:
         self.fingerprint = self.manifest.fingerprint
         details = self.manifest.details
         self.classes: list[str] = details["classes"]
-        self.target = target_of(self.classes)
+        self.target = target_of(details)
         self.input: dict[str, Any] = details["input"]
         self.mediator: dict[str, Any] | None = details["mediator"]
+        self.mediator_kinds: dict[str, str] = {
+            role: details[role]["kind"] for role in MEDIATOR_ROLES if details.get(role)
+        }
+        """Of each part of the mediator, by role. Any masks or rationales are the first."""
         self.modality = MODALITIES[self.input["kind"]]
         self.public: bool = details["public"]
         self.shortcuts = by_column(Shortcut(**shortcut) for shortcut in details["shortcuts"])
@@ -54,10 +59,22 @@ class Dataset:
 
     def counts(self, *by: str) -> pd.DataFrame:
         """Each split's rows by class and `by`, columns of shortcuts. Empty cells are kept: they are worth finding."""
-        keys = {"class": pd.Categorical.from_codes(self.rows["label"], self.classes)}
-        keys |= {name: pd.Categorical.from_codes(self.rows[name], self.shortcuts[name].values) for name in by}
-        table = pd.DataFrame(keys | {split: self.rows["split"] == split for split in SPLITS})
-        return table.groupby(list(keys), observed=False).sum().reset_index()
+        tables = []
+        for part in self.target.parts_of(self.rows):
+            rows = self.rows[part.known]
+            keys = {"class": pd.Categorical.from_codes(part.labels, part.target.names)}
+            keys |= {name: pd.Categorical.from_codes(rows[name], self.shortcuts[name].values) for name in by}
+            table = pd.DataFrame(keys | {split: rows["split"] == split for split in SPLITS})
+            tables.append(table.groupby(list(keys), observed=False).sum().reset_index())
+        return pd.concat(tables, ignore_index=True)
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        return [name for name in self.rows if name.startswith(OUTCOME_PREFIX)]
+
+    @cached_property
+    def outcomes(self) -> np.ndarray:
+        return self.target.outcomes(self.rows)
 
     @property
     def shared(self) -> Path | None:
@@ -125,15 +142,25 @@ class Dataset:
             places = {name: stored[name][positions] for name in stored}
         return PAINTERS[self.input["kind"]](self._stored, rows["example"].to_numpy(), drawn, places)
 
-    def mediators(self, positions: np.ndarray, view: View | None = None) -> Values:
+    def mediators(self, positions: np.ndarray, view: View | None = None, role: str = "mediator") -> Values:
         """A mask of an image is shown as the object on black, unless `view` asks for the bare silhouette."""
         examples = self.rows["example"].to_numpy()[positions]
-        values = self._stored("mediator").subset(examples)
-        if self.has_masks and view != "silhouette":
+        values = self._stored(role).subset(examples)
+        if self.has_masks and role == "mediator" and view != "silhouette":
             return masked(self._stored("input").subset(examples), values)
         if "leak" in self.rows:
             return Numbers(np.column_stack([values.array, self.rows["leak"].to_numpy(np.float32)[positions]]))
         return values
+
+    def marks(self, positions: np.ndarray) -> Values | None:
+        """The bare masks or the rationales, if the mediator marks a part of the input."""
+        if "marks" in self.examples:
+            return Texts(self.examples["marks"].iloc[positions].tolist())
+        return self.mediators(positions, "silhouette") if self.has_masks or self.has_rationales else None
+
+    def has_part(self, role: str = "mediator") -> np.ndarray:
+        """Which rows have that part of the mediator."""
+        return (self.rows["has_mediator"] & self.examples.get(f"has:{role}", True)).to_numpy(bool)
 
     @property
     def mediator_kind(self) -> str:
@@ -164,12 +191,13 @@ class Dataset:
         if self.mediator is None:
             return None
         positions = np.concatenate([self.select(split, self.with_mediator) for split in SPLITS[:2]])
-        rows = self.rows.iloc[positions][["id", "split", "label", "group"]]
-        parts = [MODALITIES[self.mediator_kind].contents("mediator", self.examples)]
+        rows = self.rows.iloc[positions][["id", "split", "label", "group", *self.outcome_columns]]
+        parts = [MODALITIES[kind].contents(role, self.examples) for role, kind in self.mediator_kinds.items()]
+        parts += [self.examples[name] for name in self.examples if name.startswith("has:")]
         parts += [self.examples["input_digest"]] if self.has_masks and view != "silhouette" else []
         parts += [self.rows["leak"]] if "leak" in self.rows else []
         return {
-            "rows": fingerprint(rows.to_dict("list"), self.classes),
+            "rows": fingerprint(rows.fillna(-1).to_dict("list"), *self.target.details.values()),
             "mediators": fingerprint([part.iloc[positions].tolist() for part in parts]),
         }
 
@@ -182,6 +210,6 @@ class Dataset:
     def _stored(self, role: str) -> Any:
         """Loaded once, so that all views of the dataset share one copy on the GPU."""
         if role not in self._values:
-            modality = MODALITIES[self.mediator_kind] if role == "mediator" else self.modality
+            modality = MODALITIES[self.mediator_kinds[role]] if role in MEDIATOR_ROLES else self.modality
             self._values[role] = modality.load(role, self.source, self.all_examples)
         return self._values[role]

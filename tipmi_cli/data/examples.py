@@ -14,25 +14,29 @@ from tipmi_cli.modalities.kinds import MODALITIES
 from tipmi_cli.parallel import in_threads
 from tipmi_cli.progress import track
 from tipmi_cli.store.fingerprints import bytes_digest, file_digest, fingerprint
+from tipmi_cli.targets.base import Target
 
 SPARE_PREFIX = "spare:"
 OBSERVED_PREFIX = "observed:"
 PROPERTY_PREFIX = "property:"
+MEDIATOR_ROLES = ("mediator", "mediator_2", "mediator_3")
 
 
 @dataclass(frozen=True)
 class Examples:
-    """`table` has `id` (unique text) and `label` (an index into `classes`, where 1 is positive), and may have:
+    """`table` has `id` (unique text), `label` (an index into the target's names) and any outcomes. It may have:
 
     - `group`: text; rows that share a value are never split.
     - `split`: `train`, `val` or `test`. Validation rows are taken from `train` if none are given.
     - `has_mediator`: true by default, if there is a mediator.
+    - `has:ROLE`: of a mediator of several parts, whether the row has the part with that role.
+    - `marks`: of rationales given as spans, the text with the other words blanked.
     - `scored`: false for rows that may train but are left out of the evaluation.
     - `input_file`, and `property:NAME` for what only the original image shows, such as its size.
     """
 
     table: pd.DataFrame
-    classes: list[str]
+    target: Target
     input: Column
     mediator: Column | None = None
     observed: dict[str, Sequence[str]] = field(default_factory=dict)
@@ -43,6 +47,8 @@ class Examples:
     """For each image written to `backgrounds.npy`, 1 if it goes with the positive class and otherwise 0."""
     notes: dict[str, Any] = field(default_factory=dict)
     """Facts for the manifest, such as the counts of dropped rows."""
+    more_mediators: dict[str, Column] = field(default_factory=dict)
+    """The mediator's further parts, of other kinds, by role: `mediator_2` and `mediator_3`."""
 
 
 @dataclass(frozen=True)
@@ -94,8 +100,8 @@ def store_examples(examples: Examples, folder: Path) -> dict[str, Any]:
         **{OBSERVED_PREFIX + name: list(values) for name, values in examples.observed.items()},
         **{SPARE_PREFIX + name: list(values) for name, values in examples.spare.items()},
     )
-    details: dict[str, Any] = {"classes": examples.classes, "mediator": None, "notes": examples.notes}
-    for role, column in (("input", examples.input), ("mediator", examples.mediator)):
+    details: dict[str, Any] = {**examples.target.details, "mediator": None, "notes": examples.notes}
+    for role, column in (("input", examples.input), ("mediator", examples.mediator), *examples.more_mediators.items()):
         if column is not None:
             details[role] = {"kind": column.kind, "preprocessing": column.preprocessing}
             table = table.assign(**MODALITIES[column.kind].store(column, role, folder))

@@ -22,7 +22,8 @@ from tipmi_cli.progress import say, warn
 from tipmi_cli.store.artifact import Artifact
 from tipmi_cli.store.fingerprints import fingerprint
 from tipmi_cli.store.workspace import Workspace
-from tipmi_cli.targets.classes import target_of
+from tipmi_cli.targets.base import OUTCOME_PREFIX
+from tipmi_cli.targets.kinds import target_of
 
 # Each use of chance has its own stream, so that other shortcuts leave the split as it was.
 SPLIT_STREAM, VALUE_STREAM, PLACE_STREAM, SUBSAMPLE_STREAM, LEAK_STREAM = range(5)
@@ -73,6 +74,8 @@ def prepare(spec: PrepareSpec, source: Source | None = None) -> Dataset:
             (folder / "source").symlink_to(os.path.relpath(decoded.path.resolve(), artifact.path.resolve()))
         else:
             decoded.path.rename(folder / "source")
+        target = target_of(details)
+        details = details | target.fitted(target.outcomes(rows[rows["split"] == "train"])).details
         return details | {"shortcuts": list(map(asdict, shortcuts)), "recipe": source.recipe, "public": source.public}
 
     if artifact.is_up_to_date(spec.force):
@@ -92,25 +95,29 @@ def _draw_rows(
     source: Path, details: dict[str, Any], seed: int, names: list[str], given: list[float], testing: TestRows
 ) -> tuple[pd.DataFrame, list[draws.Shortcut]]:
     """Each row's split, and its value of each shortcut."""
-    examples, target = pd.read_parquet(source / "examples.parquet"), target_of(details["classes"])
+    examples, target = pd.read_parquet(source / "examples.parquet"), target_of(details)
     _check_paintable(names, details, examples)
     rows = examples[["id", "split", "label", "group", "has_mediator", "scored"]].assign(example=examples.index)
+    rows = rows.join(examples.filter(regex=f"^{OUTCOME_PREFIX}"))
     copies = examples["input_digest"].where(MODALITIES[details["input"]["kind"]].distinctive(source, examples))
     rows["group"] = chain_groups(rows["group"], copies)
     observed = [name for name in examples if name.startswith(OBSERVED_PREFIX)]
     rows["split"] = rows["split"] if testing.splits is None else testing.splits
-    rows["split"] = assign_splits(rows, examples[observed], target.names, _stream(seed, SPLIT_STREAM), testing.fold)
+    strata = examples[observed].assign(outcome=target.strata(target.outcomes(rows)))
+    rows["split"] = assign_splits(rows, strata, target.required, _stream(seed, SPLIT_STREAM), testing.fold)
 
     correlations = draws.correlations_for(len(names), len(observed), given)
-    shortcuts, ties = [], {}
+    shortcuts, ties, sides = [], {}, target.sides
     for index, (name, correlation) in enumerate(zip(names + observed, correlations, strict=True)):
         column, own_name = f"v{index + 1}", name.removeprefix(OBSERVED_PREFIX)
         if name in names and correlation is not None:
-            rows[column], values = draws.draw_values(rows, correlation, _stream(seed, VALUE_STREAM, index)), ["0", "1"]
+            assert sides is not None
+            rows[column] = draws.draw_values(rows, correlation, _stream(seed, VALUE_STREAM, index), sides)
+            values = ["0", "1"]
         else:
             rows[column], values = draws.code_observed(rows, examples[name], own_name, target)
             if correlation is not None:
-                if len(values) > 2 or not target.positive:
+                if len(values) > 2 or sides is None:
                     raise UserError(f"--correlation needs two classes and two values of {own_name!r}.")
                 ties[column] = correlation
         shortcuts.append(draws.Shortcut(own_name, name in names, correlation, values))
@@ -119,14 +126,14 @@ def _draw_rows(
             f"The shortcuts' values make {settings:,} combinations, and the limit is {draws.MOST_SETTINGS:,}. "
             "Name fewer, and look at the other columns with `evaluate --by`."
         )
-    if ties:
-        rows = rows[draws.subsample(rows, ties, _stream(seed, SUBSAMPLE_STREAM))].reset_index(drop=True)
+    if ties and sides is not None:
+        rows = rows[draws.subsample(rows, ties, _stream(seed, SUBSAMPLE_STREAM), sides)].reset_index(drop=True)
         say(f"Subsampling to the requested association keeps {len(rows):,} of {len(examples):,} rows.")
     return rows, shortcuts
 
 
 def _check_paintable(names: list[str], details: dict[str, Any], examples: pd.DataFrame) -> None:
-    if names and not target_of(details["classes"]).positive:
+    if names and target_of(details).sides is None:
         raise UserError(
             f"Injected shortcuts need two classes, not {len(details['classes'])}. Pass --positive to set one class "
             "against the rest, or --shortcuts none."
@@ -139,8 +146,8 @@ def _check_paintable(names: list[str], details: dict[str, Any], examples: pd.Dat
         if name in draws.NEED_MASKS:
             if (details["mediator"] or {}).get("kind") != "mask":
                 raise UserError(f"The {name} shortcut needs masks as the mediator, to tell the object from the rest.")
-            if not examples["has_mediator"].all():
-                lacking = some(examples["id"][~examples["has_mediator"]])
+            if not (masked := examples.get("has:mediator", examples["has_mediator"])).all():
+                lacking = some(examples["id"][~masked])
                 raise UserError(f"The {name} shortcut needs a mask for every row, and these have none: {lacking}.")
         if name == "background" and "backgrounds" not in details:
             raise UserError("The background shortcut needs --backgrounds DIR, with two subfolders of images.")
@@ -151,14 +158,16 @@ FEW_ROWS = 10
 
 
 def _check_rows(rows: pd.DataFrame, folder: Path, details: dict[str, Any], source: Source) -> None:
-    sizes, counts = rows["group"].value_counts(), rows["label"].value_counts()
+    sizes = rows["group"].value_counts()
     if sizes.iloc[0] > max(GIANT_GROUP * len(rows), 2 * sizes.median()):
         warn(
             f"One group holds {sizes.iloc[0] / len(rows):.0%} of the rows and cannot be divided, so the splits are "
             "uneven. Check that it is one patient, and not a stand-in for unknown ones.",
             f"It is {sizes.index[0]!r}.",
         )
-    if rare := [repr(details["classes"][label]) for label in counts.index[counts < FEW_ROWS]]:
+    named = (np.take(part.target.names, part.labels) for part in target_of(details).parts_of(rows))
+    counts = pd.Series(np.concatenate(list(named))).value_counts()
+    if rare := list(map(repr, counts.index[counts < FEW_ROWS])):
         warn(f"These classes have under {FEW_ROWS} rows, too few to learn or to measure reliably: {some(rare)}.")
     modality = MODALITIES[details["input"]["kind"]]
     # In a public benchmark there is nothing for its user to mend.
@@ -176,7 +185,8 @@ def _describe(dataset: Dataset) -> Iterator[str]:
     rows, counts = dataset.rows, dataset.counts().set_index("class")
     yield f"Prepared {len(rows):,} rows in {dataset.path}."
     for split, own in counts.items():
-        yield f"  {split:<5} {own.sum():>7,}  ({some((f'{name}: {count:,}' for name, count in own.items()), 10)})"
+        total = (rows["split"] == split).sum()
+        yield f"  {split:<5} {total:>7,}  ({some((f'{name}: {count:,}' for name, count in own.items()), 10)})"
     sizes = rows["group"].value_counts()
     yield f"{len(sizes):,} groups, counting copies of an input as one; the largest is of size {sizes.iloc[0]:,}."
     train = rows[rows["split"] == "train"]
@@ -184,7 +194,8 @@ def _describe(dataset: Dataset) -> Iterator[str]:
         yield f"{lacking:,} training rows have no mediator: only `distill --plus` and the baselines will use them."
     for column, shortcut in dataset.shortcuts.items():
         line = f"{column} is {shortcut.name} ({'injected' if shortcut.injected else 'observed'})"
-        if len(shortcut.values) == 2 and dataset.target.positive and len(train):
+        if len(shortcut.values) == 2 and (sides := dataset.target.sides) is not None and len(train):
             line += "" if shortcut.injected else f", 1 for {shortcut.values[1]!r}"
-            line += f"; it agrees with the label in {(train[column] == train['label']).mean():.0%} of training rows"
+            agreeing = draws.agreement(train[column], train["label"], sides).mean()
+            line += f"; it agrees with {dataset.target.tied_to} in {agreeing:.0%} of training rows"
         yield line + "."

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from tipmi_cli.errors import UserError, some
-from tipmi_cli.targets.classes import Classes
+from tipmi_cli.targets.base import Target
 
 MOST_SETTINGS = 100_000
 """Combinations of the shortcuts' values. Evaluation has a cell for each."""
 DEFAULT_CORRELATION = 0.9
+TWO_SIDES = np.array([0.0, 1.0])
 INJECTED = {
     "background": "image",
     "tint": "image",
@@ -62,27 +63,45 @@ def correlations_for(injected: int, observed: int, given: list[float]) -> list[f
     return list(given * count if len(given) == 1 else given)
 
 
-def draw_values(rows: pd.DataFrame, correlation: float, random: np.random.Generator) -> np.ndarray:
-    """V agrees with Y in the share `correlation` of each class in each split, as nearly as whole rows allow."""
-    rank = pd.Series(random.random(len(rows)), rows.index).groupby([rows["split"], rows["label"]])
-    agrees = (rank.rank() - 0.5) / rank.transform("size") < correlation
-    return np.where(agrees, rows["label"], 1 - rows["label"])
+def correlated(p: float, sides: np.ndarray = TWO_SIDES) -> np.ndarray:
+    """P(V | label) as [labels, 2], where V is on the label's side with a chance of p."""
+    return np.outer(1 - sides, [p, 1 - p]) + np.outer(sides, [1 - p, p])
 
 
-def code_observed(rows: pd.DataFrame, column: pd.Series, name: str, target: Classes) -> tuple[np.ndarray, list[str]]:
-    """Number the values. With a positive class and two values, V = 1 is the one that goes with Y = 1 in training."""
+def agreement(values: pd.Series, labels: pd.Series, sides: np.ndarray) -> pd.Series:
+    """Whether each value is on its label's side, without the rows whose label has none."""
+    own = pd.Series(sides[labels], labels.index)
+    return (values == own)[own != 0.5]
+
+
+def draw_values(
+    rows: pd.DataFrame, correlation: float, random: np.random.Generator, sides: np.ndarray = TWO_SIDES
+) -> np.ndarray:
+    """V is on Y's side in the share `correlation` of each label in each split, as nearly as whole rows allow."""
+    rank, own = (
+        pd.Series(random.random(len(rows)), rows.index).groupby([rows["split"], rows["label"]]),
+        sides[rows["label"]],
+    )
+    agrees = (rank.rank() - 0.5) / rank.transform("size") < np.where(own == 0.5, 0.5, correlation)
+    return (agrees == (own == 1)).to_numpy(np.int64)
+
+
+def code_observed(rows: pd.DataFrame, column: pd.Series, name: str, target: Target) -> tuple[np.ndarray, list[str]]:
+    """Number the values. With two sides and two values, V = 1 is the one that goes with side 1 in training."""
     values = sorted(column.unique())
     if len(values) < 2:
         raise UserError(f"The shortcut {name!r} has a single value, so there is nothing to shift.")
     train = rows["split"] == "train"
-    if len(values) == 2 and target.positive:
-        share = (column[train] == values[1]).groupby(rows["label"][train]).mean()
+    if len(values) == 2 and target.sides is not None:
+        share = (column[train] == values[1]).groupby(target.sides[rows["label"][train]]).mean()
         if share.get(1, 0) < share.get(0, 0):
             values.reverse()
     return pd.Index(values).get_indexer(column), values
 
 
-def subsample(rows: pd.DataFrame, targets: dict[str, float], random: np.random.Generator) -> np.ndarray:
+def subsample(
+    rows: pd.DataFrame, targets: dict[str, float], random: np.random.Generator, sides: np.ndarray
+) -> np.ndarray:
     """Which rows to keep: all test rows, and the most others that have each column's association with the label."""
     keep = (rows["split"] == "test").to_numpy(copy=True)
     for (split, label), part in rows[~keep].groupby(["split", "label"]):
@@ -90,7 +109,9 @@ def subsample(rows: pd.DataFrame, targets: dict[str, float], random: np.random.G
         shares = {}
         for cell, members in cells.items():
             members &= (part[list(targets)].to_numpy() == cell).all(axis=1)
-            shares[cell] = np.prod([p if v == label else 1 - p for v, p in zip(cell, targets.values(), strict=True)])
+            shares[cell] = np.prod(
+                [correlated(p, sides)[label, v] for v, p in zip(cell, targets.values(), strict=True)]
+            )
         total = min(cells[cell].sum() / share for cell, share in shares.items() if share > 0)
         if total == 0:
             raise UserError(

@@ -22,9 +22,9 @@ from tipmi_cli.models.imported import need_onnx
 from tipmi_cli.progress import say
 from tipmi_cli.store.workspace import Workspace
 from tipmi_cli.store.writing import refuse_to_overwrite, replacing
+from tipmi_cli.targets.base import Target
 
 OPSET = 18
-OUTPUTS = ["probabilities", "logits"]
 MAX_WEIGHT_BYTES = 2**31 - 2**25
 """One ONNX file is one protobuf message."""
 TRACED_BATCH = 2
@@ -34,14 +34,13 @@ TOLERANCE = 1e-3
 
 
 class Exported(nn.Module):
-    def __init__(self, classifier: Classifier, interface: Interface) -> None:
+    def __init__(self, classifier: Classifier, interface: Interface, target: Target) -> None:
         super().__init__()
         self.classifier = classifier
-        self.adapt = interface.adapt
+        self.adapt, self.target = interface.adapt, target
 
-    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
-        logits = self.classifier(self.adapt(*inputs))
-        return logits.softmax(dim=1), logits
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        return tuple(self.target.exported(self.classifier(self.adapt(*inputs))).values())
 
 
 def export(spec: ExportSpec) -> Path:
@@ -60,14 +59,14 @@ def export(spec: ExportSpec) -> Path:
     if 4 * classifier.parameter_count > MAX_WEIGHT_BYTES:
         raise UserError(f"{path} has more than the 2 GB of weights that one ONNX file holds. Use `tipmi predict`.")
     interface = reader_of(run).interface(classifier.body, run.manifest.details["input"]["preprocessing"])
-    model = _traced(classifier, interface)
+    model = _traced(Exported(classifier, interface, run.target).eval(), interface)
     onnx.helper.set_model_props(model, _metadata(run, interface))
     with replacing(out) as draft:
         draft.write_bytes(model.SerializeToString())
         difference = _verify(draft, run, interface)
     say(f"Wrote {out} ({out.stat().st_size / 2**20:.1f} MB), which takes {interface.description}.")
     sizes = " and ".join(map(str, VERIFIED_BATCHES))
-    say(f"Verified with onnxruntime on batches of {sizes}: probabilities differ from torch's by {difference:.1e}.")
+    say(f"Verified with onnxruntime on batches of {sizes}: its scores differ from torch's by {difference:.1e}.")
     return out
 
 
@@ -82,13 +81,13 @@ def _is_an_export(path: Path) -> bool:
     return any(entry.key == "run" and '"tipmi"' in entry.value for entry in entries)
 
 
-def _traced(classifier: Classifier, interface: Interface) -> Any:
+def _traced(module: Exported, interface: Interface) -> Any:
     _, example = interface.probe(TRACED_BATCH)
     # The exporter reports at length on its own internals; `_verify` is what tells whether it succeeded.
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
-            model = _exported(Exported(classifier, interface).eval(), example, dict(enumerate(interface.free_axes)))
+            model = _exported(module, example, dict(enumerate(interface.free_axes)))
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise Failure(f"PyTorch cannot export this architecture ({cause}). Use `tipmi predict`.") from error
@@ -107,7 +106,7 @@ def _exported(module: Exported, example: dict[str, np.ndarray], axes: dict[int, 
         module,
         ([torch.from_numpy(array) for array in example.values()],),
         input_names=list(example),
-        output_names=OUTPUTS,
+        output_names=list(module.target.exported(torch.zeros(1, module.target.outputs))),
         opset_version=OPSET,
         dynamic_shapes=(shapes,),
         verbose=False,
@@ -120,9 +119,11 @@ def _metadata(run: Run, interface: Interface) -> dict[str, str]:
     """Every value is JSON."""
     described = run.manifest.details["input"]
     entries = {
-        "labels": run.classes,
+        "target": run.target.kind,
+        "labels": run.target.output_names,
         "threshold": run.threshold,
-        "offsets": run.offsets,
+        "offsets": run.manifest.details.get("offsets"),
+        "cuts": run.manifest.details.get("cuts"),
         "preprocessing": {"kind": described["kind"], "input": interface.description}
         | described["preprocessing"]
         | interface.preprocessing,
@@ -136,7 +137,7 @@ def _metadata(run: Run, interface: Interface) -> dict[str, str]:
 
 
 def _verify(file: Path, run: Run, interface: Interface) -> float:
-    """The largest difference in a probability. Logits are compared too, since probabilities saturate."""
+    """The largest difference in a score. Logits are compared too, since probabilities saturate."""
     import onnxruntime
 
     session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
@@ -144,9 +145,10 @@ def _verify(file: Path, run: Run, interface: Interface) -> float:
     for count in VERIFIED_BATCHES:
         values, arrays = interface.probe(count)
         expected = run.logits(values, Compute(torch.device("cpu"), bf16=False))
-        probabilities, logits = session.run(None, arrays)
-        largest = max(largest, float(np.abs(probabilities - run.target.link(expected)).max()))
-        if largest > TOLERANCE or not np.allclose(logits, expected, rtol=TOLERANCE, atol=TOLERANCE):
+        scores, *more = session.run(None, arrays)
+        largest = max(largest, float(np.abs(scores - run.target.link(expected)).max()))
+        logits = more[0] if more else run.target.from_outputs(scores, True)
+        if (more and largest > TOLERANCE) or not np.allclose(logits, expected, rtol=TOLERANCE, atol=TOLERANCE):
             raise Failure(
                 f"onnxruntime's logits differ from torch's by {np.abs(logits - expected).max():.2g} on a batch of "
                 f"{count}, so nothing was written. Use `tipmi predict`."

@@ -11,7 +11,7 @@ from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.data.graph import Graph
 from tipmi_cli.deployment.specs import ImportSpec
 from tipmi_cli.errors import UserError, some
-from tipmi_cli.methods.imported import METHOD, MODEL_FOLDER, SCORES_FILE, Imported, as_logits, originals_of
+from tipmi_cli.methods.imported import METHOD, MODEL_FOLDER, SCORES_FILE, Imported, originals_of
 from tipmi_cli.methods.runs import SEEN_FILE, Run, read_run
 from tipmi_cli.models.compute import choose_compute
 from tipmi_cli.models.hub import DESCRIPTIONS
@@ -27,11 +27,9 @@ from tipmi_cli.tables.files import read_table
 from tipmi_cli.tables.numerals import read_measurements
 from tipmi_cli.tables.problems import Problems
 from tipmi_cli.tables.records import find_column
-from tipmi_cli.targets.auroc import macro_auroc
+from tipmi_cli.targets.base import METRICS
 
 PICKLED = (".pt", ".pth", ".bin", ".pkl", ".pickle", ".ckpt", ".joblib")
-ROUNDING = 0.02
-"""How far probabilities may miss a sum of 1."""
 
 
 def import_run(spec: ImportSpec) -> Run:
@@ -49,7 +47,7 @@ def import_run(spec: ImportSpec) -> Run:
 
     def make(folder: Path, _scratch: Path) -> dict[str, Any]:
         described = dataset.input | {"columns": dataset.manifest.settings.get("input")}
-        details = {"method": METHOD, "classes": dataset.classes, "input": described, "pixels": spec.pixels}
+        details = {"method": METHOD, **dataset.target.details, "input": described, "pixels": spec.pixels}
         details |= {"model": getattr(file, "name", "scores"), "parameters": None, "train_rows": None, "teacher": None}
         val = dataset.select("val")
         dataset.examples[["input_digest"]].head(0).to_parquet(folder / SEEN_FILE, index=False)
@@ -119,17 +117,20 @@ def _try_model(run: Imported, spec: ImportSpec, dataset: Dataset) -> tuple[dict[
         raise UserError(f"{spec.file} gives scores that are not finite for some validation rows.")
     facts: dict[str, Any] = {
         "order": order,
-        "are_probabilities": _are_probabilities(outputs),
+        "are_probabilities": bool(dataset.target.are_scores(outputs).all()),
         "parameters": model.parameters,
     }
-    return facts, as_logits(outputs, facts["are_probabilities"])[:, order]
+    return facts, dataset.target.from_outputs(outputs, facts["are_probabilities"])[:, order]
 
 
 def _order(count: int, labels: list[str] | None, dataset: Dataset) -> list[int]:
     """Each class's place among the outputs."""
-    classes = dataset.classes
-    if count != len(classes) and (count, len(classes)) != (1, 2):
-        raise UserError(f"The model has {count} outputs, and the dataset has {len(classes)} classes: {some(classes)}.")
+    classes = dataset.target.output_names
+    if count != len(classes) and not (count == 1 and dataset.target.positive):
+        wanted = f"{len(classes)} classes" if dataset.target.has_classes else len(classes)
+        raise UserError(f"The model has {count} outputs, and the dataset has {wanted}: {some(classes)}.")
+    if len(classes) == 1:
+        return [0]
     if labels is None and sorted(classes) == sorted(map(str, range(len(classes)))):
         labels = ["1"] if count == 1 else list(map(str, range(count)))
     named = [find_value(str(label), classes) for label in labels or ()]
@@ -143,11 +144,6 @@ def _order(count: int, labels: list[str] | None, dataset: Dataset) -> list[int]:
     return list(map(named.index, classes))
 
 
-def _are_probabilities(scores: np.ndarray) -> bool:
-    sums = scores.shape[1] == 1 or np.allclose(scores.sum(1), 1, atol=ROUNDING)
-    return bool(sums and scores.min() >= 0 and scores.max() <= 1)
-
-
 def _read_scores(file: Path | pd.DataFrame, encoding: str, dataset: Dataset) -> pd.DataFrame:
     """Logits by id. A split is there whole or not at all, so that no figure rests on a chosen part of it."""
     if injected := [it.name for it in dataset.shortcuts.values() if it.injected]:
@@ -159,13 +155,14 @@ def _read_scores(file: Path | pd.DataFrame, encoding: str, dataset: Dataset) -> 
     rows, given = dataset.rows, dataset.rows["id"].isin(ids)
     needed = given.groupby(rows["split"]).transform("any") & (rows["split"] != "train")
     needed &= rows["scored"] | (rows["split"] != "test")
-    improper = np.isnan(scores).any(1) | (scores < 0).any(1) | (scores > 1).any(1)
+    # A score by itself is held only to its range.
+    improper = ~np.all([dataset.target.are_scores(column[:, None]) for column in scores.T], axis=0)
     faults = {
         "repeats the ids": ids[ids.duplicated()],
         "has ids that the dataset lacks": ids[~ids.isin(dataset.all_examples["id"])],
         "has some validation or test rows, but not": rows["id"][needed & ~given],
-        "has no probability from 0 to 1 for": ids[improper],
-        "has probabilities that do not sum to 1 for": ids[(len(columns) > 1) & (abs(scores.sum(1) - 1) > ROUNDING)],
+        f"has no {'number' if dataset.target.outputs == 1 else 'probability from 0 to 1'} for": ids[improper],
+        "has probabilities that do not sum to 1 for": ids[~improper & ~dataset.target.are_scores(scores)],
     }
     problems.refuse()
     if found := [f"{fault} {some(which)} ({len(which):,} in all)" for fault, which in faults.items() if len(which)]:
@@ -174,32 +171,37 @@ def _read_scores(file: Path | pd.DataFrame, encoding: str, dataset: Dataset) -> 
         )
     if not needed.any():
         raise UserError(f"{path} has only training rows. Add the validation rows, the test rows or both.")
-    logits = pd.DataFrame(as_logits(scores, True), ids.rename("id"), dataset.classes).sort_index()
+    logits = pd.DataFrame(
+        dataset.target.from_outputs(scores, True), ids.rename("id"), dataset.target.output_names
+    ).sort_index()
     logits.attrs = {"dataset": dataset.fingerprint}
     return logits
 
 
 def _score_columns(table: pd.DataFrame, dataset: Dataset) -> list[str]:
-    named = {it: find_value(it[2:], dataset.classes) for it in table.columns if plain(it).startswith("p_")}
-    if len(named) == len(dataset.classes) and set(named.values()) == set(dataset.classes):
-        return sorted(named, key=lambda column: dataset.classes.index(named[column] or ""))
+    if len(classes := dataset.target.output_names) == 1:
+        return [find_column(table, "prediction")]
+    named = {it: find_value(it[2:], classes) for it in table.columns if plain(it).startswith("p_")}
+    if len(named) == len(classes) and set(named.values()) == set(classes):
+        return sorted(named, key=lambda column: classes.index(named[column] or ""))
     if not named and dataset.target.positive and "score" in map(plain, table.columns):
         say(f"`score` is taken for the probability of {dataset.target.positive!r}.")
         return [find_column(table, "score")]
     either = f"`score`, the probability of {dataset.target.positive!r}, or " * bool(dataset.target.positive)
     raise UserError(
         f"{table.attrs['file']} needs {either}a column for each class: "
-        f"{some((f'p_{name}' for name in dataset.classes), 12)}. Its columns are: {some(table.columns, 12)}."
+        f"{some(dataset.target.score_names, 12)}. Its columns are: {some(table.columns, 12)}."
     )
 
 
 def _validated(logits: np.ndarray, dataset: Dataset) -> dict[str, Any]:
-    """The decision rule and the validation AUROC. `logits` are NaN if a table has no validation rows."""
-    target, labels = dataset.target, dataset.rows["label"].to_numpy()
-    own = labels[dataset.select("val")]
+    """The decision rule and the validation figure. `logits` are NaN if a table has no validation rows."""
+    target, (own, training) = dataset.target, (dataset.outcomes[dataset.select(it)] for it in ("val", "train"))
     if np.isnan(logits).any():
-        warn("It has no validation rows to choose a threshold on, so the likeliest class is predicted.")
-        return {"threshold": 0.5 if target.positive else None, "offsets": None, "validation": {"auroc": None}}
-    if (auroc := macro_auroc(target.link(logits), own)) < 0.5:
-        warn(f"Its validation AUROC is {auroc:.3f}, which is below chance. Check that the classes are not exchanged.")
-    return target.choose_decision(logits, own, labels[dataset.select("train")], None) | {"validation": {"auroc": auroc}}
+        if target.outputs > 1:
+            warn("It has no validation rows to choose a threshold on, so the likeliest class is predicted.")
+        return target.plain_decision | {"validation": {target.metric: None}}
+    if (figure := target.figure(target.link(logits), own)) < 0.5 * (target.metric == "auroc"):
+        remedy = "Check that the classes are not exchanged" if target.outputs > 1 else "Check its units"
+        warn(f"Its validation {METRICS[target.metric]} is {figure:.3f}, which is below chance. {remedy}.")
+    return target.choose_decision(logits, own, training, None) | {"validation": {target.metric: figure}}

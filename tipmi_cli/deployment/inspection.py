@@ -28,7 +28,6 @@ from tipmi_cli.store.fingerprints import bytes_digest
 from tipmi_cli.store.manifest import has_manifest
 from tipmi_cli.store.workspace import Workspace
 from tipmi_cli.store.writing import refuse_to_overwrite
-from tipmi_cli.targets.classes import target_of
 
 DEFAULT_COUNT = 16
 SHEET_FILE = "contact-sheet.png"
@@ -57,7 +56,7 @@ class Inspection:
         if facts := self.facts["dataset"]:
             names = some((f"{column} is {it['name']}" for column, it in facts["shortcuts"].items()), 20)
             parts += [
-                f"Input: {facts['input']}. Mediator: {facts['mediator'] or 'none'}. {target_of(facts['classes'])}.",
+                f"Input: {facts['input']}. Mediator: {facts['mediator'] or 'none'}. {facts['target']}.",
                 _table("Rows by class", facts["class_counts"]),
                 _table("Groups, which are never split", facts["group_counts"]),
                 _table(f"Rows by class and shortcut ({names})", facts["shortcut_counts"]),
@@ -108,9 +107,10 @@ def _facts(dataset: Dataset, by: Sequence[str]) -> dict[str, Any]:
             coverage[f"{name} and class"] = _coverage(rows.assign(value=dataset.column(name)), ["value", "class"])
     return {
         "rows": len(rows),
+        "target": str(dataset.target),
         "classes": dataset.classes,
         "input": dataset.input["kind"],
-        "mediator": dataset.mediator and dataset.mediator["kind"],
+        "mediator": " and ".join(dataset.mediator_kinds.values()) or None,
         "shortcuts": {column: asdict(shortcut) for column, shortcut in dataset.shortcuts.items()},
         "class_counts": dataset.counts().to_dict("records"),
         "group_counts": groups.reset_index().to_dict("records"),
@@ -173,7 +173,7 @@ def _write_sheet(dataset: Dataset, positions: np.ndarray, path: Path) -> None:
     captions = [[f"{dataset.classes[label]}, {name}" for label, name in zip(rows["label"], rows["id"], strict=True)]]
     if dataset.mediator and MODALITIES[dataset.mediator_kind].read_as == dataset.modality.read_as:
         tiles.append(dataset.modality.show(dataset.mediators(positions), {}))
-        captions.append(["its mediator" if present else "no mediator" for present in rows["has_mediator"]])
+        captions.append(["its mediator" if present else "no mediator" for present in dataset.has_part()[positions]])
     write_contact_sheet(list(chain(*zip(*tiles, strict=True))), list(chain(*zip(*captions, strict=True))), path)
 
 

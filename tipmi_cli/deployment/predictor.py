@@ -30,7 +30,7 @@ from tipmi_cli.tables.problems import Problems, attempt
 from tipmi_cli.tables.records import find_column
 
 MAX_DECODERS = 16
-HEADER = re.compile(rb'input,prediction(,(p_[^,"\n]*|"p_([^"]|"")*"))+(,id)?(,side)?(,problem)?\r?\n')
+HEADER = re.compile(rb'input,prediction(,(p_[^,"\n]*|"p_([^"]|"")*"))*(,id)?(,side)?(,problem)?\r?\n')
 READERS = MODALITIES | {"knee-film": KneeFilms(), "review": Reviews()}
 
 
@@ -57,7 +57,7 @@ def load_run(path: str | os.PathLike[str], device: str = "auto", precision: str 
 
 @dataclass(frozen=True)
 class Predictor:
-    """Results have the columns `input`, `prediction` and `p_<label>`, and for knee films `side`.
+    """Results have `input`, `prediction` and, unless that is a number, `p_<label>`; and for knee films `side`.
 
     Inputs that cannot be read raise one `UserError` that names them all. With `skip_bad` they keep their rows, with no
     prediction and the cause in a column `problem`.
@@ -94,11 +94,12 @@ class Predictor:
 
     @property
     def classes(self) -> list[str]:
-        return self.run.classes
+        """Or the grades, the several labels, or the number's name."""
+        return self.run.target.output_names
 
     @property
-    def threshold(self) -> float | None:
-        """Of two classes, the second is predicted when its probability is at least this."""
+    def threshold(self) -> float | list[float] | None:
+        """The positive class is predicted from this probability up. Several labels have one each."""
         return self.run.threshold
 
     @property
@@ -158,7 +159,7 @@ class Predictor:
     ) -> pd.DataFrame:
         problems = Problems(where, "Correct these, or pass --skip-bad to score the rest")
         # With a refusal certain, the rest is read only so that the message can name every bad input.
-        doomed = not skip_bad and any(isinstance(raw, Path) and not os.path.exists(raw) for raw in inputs.raw)
+        doomed = not skip_bad and any(isinstance(raw, Path) and not raw.exists() for raw in inputs.raw)
         lines: list[tuple[int, str, str]] = []
         scores = [np.empty((0, len(self.classes)))]
         for chunk in self._decoded(inputs):
@@ -181,9 +182,8 @@ class Predictor:
         if len(broken := scored[~np.isfinite(probabilities).all(axis=1)]):
             names = some(inputs.names[at][:60] for at in found["at"][broken])
             raise Failure(f"The scores of {names} are not finite. Check their values, or try --precision fp32.")
-        result = pd.DataFrame(probabilities, scored, [f"p_{name}" for name in self.classes])
-        result.insert(0, "prediction", np.array(self.classes)[self.run.decide(probabilities)])
-        result = result.reindex(found.index)
+        columns = self.run.target.predictions(probabilities, self.run.decide(probabilities))
+        result = pd.DataFrame(columns, scored).reindex(found.index)
         result.insert(0, "input", [inputs.names[at] for at in found["at"]])
         if ids is not None:
             result["id"] = ids[found["at"]]
@@ -224,6 +224,8 @@ def predict(spec: PredictSpec) -> pd.DataFrame:
     write_csv(result, out)
     counts = result["prediction"].value_counts()
     by_class = some((f"{name}: {count:,}" for name, count in counts.items()), 10)
+    if result["prediction"].dtype.kind == "f":
+        by_class = f"from {result['prediction'].min():.5g} to {result['prediction'].max():.5g}"
     say(f"Wrote {counts.sum():,} predictions to {out} ({by_class}), on {predictor.compute}.")
     if positive := predictor.run.target.positive:
         say(f"{positive} is predicted from a probability of {predictor.threshold:.3g}, the run's threshold.")

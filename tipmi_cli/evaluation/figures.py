@@ -1,4 +1,4 @@
-"""The paper's figure: AUROC against the shortcut's correlation with the label at test time."""
+"""The paper's figure: a target's metric against the shortcut's correlation with the label at test time."""
 
 import io
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from tipmi_cli.evaluation.shifts import Ties
+from tipmi_cli.targets.base import METRICS
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart; markers and dashes carry on past its end.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
@@ -29,14 +30,15 @@ class Panel:
     marks: dict[str, float]
     """Where training lies on the axis, by caption."""
     curves: pd.DataFrame
-    """`name`, `p`, `auroc`, `auroc_low`, `auroc_high`."""
+    """`name`, `p`, and the metric with its `_low` and `_high`."""
+    metric: str
 
 
-def slices(shifts: pd.DataFrame, name: str, trained_at: Ties, title: str = "") -> list[Panel]:
+def slices(shifts: pd.DataFrame, name: str, trained_at: Ties, metric: str, title: str = "") -> list[Panel]:
     """A panel for each shortcut, varied with the others at 0.5, with a curve for each value of the column `name`."""
     panels = []
     for column, (shortcut, ties) in trained_at.items():
-        rows = shifts.dropna(subset="auroc")
+        rows = shifts.dropna(subset=metric)
         heading = [title] if title else []
         others = [other for other in trained_at if other != column]
         rows = rows[(rows[[f"p_{other}" for other in others]] == 0.5).all(axis=1)]
@@ -44,11 +46,11 @@ def slices(shifts: pd.DataFrame, name: str, trained_at: Ties, title: str = "") -
         if len(rows):
             curves = rows.assign(name=rows[name], p=rows[f"p_{column}"])
             axis = f"{shortcut}: P({column} = Y) in each class at test"
-            panels.append(Panel(", ".join(heading), axis, _marks(ties), curves))
+            panels.append(Panel(", ".join(heading), axis, _marks(ties), curves, metric))
     if len(trained_at) > 2:
-        rows = shifts[shifts[[f"p_{column}" for column in trained_at]].nunique(axis=1) == 1].dropna(subset="auroc")
+        rows = shifts[shifts[[f"p_{column}" for column in trained_at]].nunique(axis=1) == 1].dropna(subset=metric)
         curves = rows.assign(name=rows[name], p=rows["p_v1"])
-        panels += [Panel(title, "All together: P(V = Y) in each class at test", {}, curves)] * bool(len(rows))
+        panels += [Panel(title, "All together: P(V = Y) in each class at test", {}, curves, metric)] * bool(len(rows))
     return panels
 
 
@@ -70,13 +72,14 @@ def write_figure(panels: list[Panel], stem: Path) -> bytes | None:
     return stem.with_suffix(".png").read_bytes()
 
 
-def calibration_figure(curves: dict[str, pd.DataFrame], axis: str) -> bytes:
-    """A PNG of each run's `said` and `seen` shares."""
+def calibration_figure(curves: dict[str, pd.DataFrame]) -> bytes:
+    """A PNG of what each run said, in its first column, against what was seen."""
     with matplotlib.rc_context(STYLE):
         figure, styles = Figure(figsize=(4.8, 3.3), layout="constrained"), _styles(list(curves))
-        axes = figure.add_subplot(xlabel=axis, ylabel="Share of examples where it is so")
-        axes.plot([0, 1], [0, 1], color="grey", linewidth=1)
-        lines = [axes.plot(it["said"], it["seen"], markersize=3.5, **styles[run])[0] for run, it in curves.items()]
+        said, seen = (every := pd.concat(curves.values())).columns
+        axes = figure.add_subplot(xlabel=said, ylabel=seen)
+        axes.plot(*[[every.min(axis=None), every.max(axis=None)]] * 2, color="grey", linewidth=1)
+        lines = [axes.plot(it[said], it[seen], markersize=3.5, **styles[run])[0] for run, it in curves.items()]
         axes.spines[["top", "right"]].set_visible(False)
         figure.legend(lines, list(curves), loc="outside right upper", frameon=False)
         figure.savefig(content := io.BytesIO(), format="png", dpi=150)
@@ -97,13 +100,14 @@ def _draw(panels: list[Panel]) -> Figure:
     names = list(dict.fromkeys(name for panel in panels for name in panel.curves["name"]))
     styles, lines = _styles(names), {}
     for number, panel in enumerate(panels, 1):
-        axes = figure.add_subplot(rows, columns, number, title=panel.title, xlabel=panel.axis, ylabel="AUROC")
+        axes = figure.add_subplot(
+            rows, columns, number, title=panel.title, xlabel=panel.axis, ylabel=METRICS[panel.metric]
+        )
         for name, curve in panel.curves.sort_values("p").groupby("name"):
             style = styles[name]
-            (lines[name],) = axes.plot(curve["p"], curve["auroc"], markersize=3.5, linewidth=1.3, **style)
-            axes.fill_between(
-                curve["p"], curve["auroc_low"], curve["auroc_high"], color=style["color"], alpha=0.1, lw=0
-            )
+            (lines[name],) = axes.plot(curve["p"], curve[panel.metric], markersize=3.5, linewidth=1.3, **style)
+            band = (curve[f"{panel.metric}_{end}"] for end in ("low", "high"))
+            axes.fill_between(curve["p"], *band, color=style["color"], alpha=0.1, lw=0)
         for caption, tie in panel.marks.items():
             axes.axvline(tie, color="grey", linestyle="--", linewidth=1)
             place = axes.get_xaxis_transform()

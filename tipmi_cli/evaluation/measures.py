@@ -1,7 +1,7 @@
 """One run's figures from its scores, and why a figure is empty or not to be trusted."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -9,12 +9,14 @@ import pandas as pd
 
 from tipmi_cli.errors import some
 from tipmi_cli.evaluation.shifts import FIRST_OF_GRID, INDEPENDENT, SOURCE, ScoredRows, Shifts, has_grid, paintings
-from tipmi_cli.metrics.bootstrap import group_weights, interval
+from tipmi_cli.metrics.bootstrap import interval
 from tipmi_cli.store.manifest import Manifest
-from tipmi_cli.targets.auroc import shifted_aurocs, weighted_aurocs
+from tipmi_cli.targets.base import METRICS, Cells, Part
 from tipmi_cli.targets.classes import squared_errors
 
-HEADLINES = ["auroc_source", "auroc_independent", "auroc_worst", "auroc_test"]
+SHIFTS = ("source", "independent", "worst", "test")
+HEADLINES = [f"{metric}_{shift}" for metric in METRICS for shift in SHIFTS]
+"""A table has those of its own target's metric."""
 SMALL_CELL = 20
 FEWEST_GROUPS, NEGLIGIBLE_WEIGHT = 5, 0.01
 """Resamples of a cell with fewer groups hardly vary, so a figure that gives such cells more weight has no interval."""
@@ -27,38 +29,53 @@ MMD_VALUES = 6
 
 
 @dataclass(frozen=True)
-class Aurocs:
-    draws: pd.DataFrame
-    """The headline AUROCs: of the test rows in the first row, then of each resample."""
-    grid: pd.DataFrame
-    """`p_v1`, `p_v2`, `auroc`, `auroc_low`, `auroc_high`."""
+class Draws:
+    """A target's metric: of the test rows in the first row, then of each resample."""
+
+    headlines: pd.DataFrame
+    on_grid: np.ndarray
+
+    @staticmethod
+    def mean(parts: list[Draws]) -> Draws:
+        """Over the labels that have both classes among the test rows."""
+        parts = [it for it in parts if it.headlines.iloc[0].notna().any()] or parts
+        headlines = np.mean([it.headlines for it in parts], axis=0)
+        return Draws(
+            pd.DataFrame(headlines, columns=parts[0].headlines.columns), np.mean([it.on_grid for it in parts], axis=0)
+        )
+
+    def grid(self, shifts: Shifts, metric: str) -> pd.DataFrame:
+        """`p_v1`, `p_v2`, and the metric with its interval."""
+        return shifts.grid.assign(
+            **dict(zip((metric, f"{metric}_low", f"{metric}_high"), interval(self.on_grid), strict=True))
+        )
+
+    def record(self) -> dict[str, float]:
+        found = zip(self.headlines, *interval(self.headlines.to_numpy()), strict=True)
+        return {name + end: it for name, *three in found for end, it in zip(("", "_low", "_high"), three, strict=True)}
 
 
-def bootstrap_aurocs(probabilities: np.ndarray, tested: ScoredRows, shifts: Shifts, resamples: int) -> Aurocs:
-    groups = pd.factorize(tested.table["group"])[0]
-    # With one group every resample is the sample, and an interval of no width would claim certainty.
-    blocks = group_weights(groups, resamples if groups.max() > 0 else 0)
-    tables = shifts.tables if tested.shortcuts else shifts.tables[:1]
+def bootstrap(scores: np.ndarray, predicted: np.ndarray, tested: ScoredRows, shifts: Shifts, resamples: int) -> Draws:
+    tables, target = shifts.tables if tested.shortcuts else shifts.tables[:1], tested.target
+    seen, cells = (scores, predicted, tested.outcomes), Cells(tested.labels, tested.settings, tables)
 
-    def aurocs(weights: np.ndarray) -> np.ndarray:
+    def figures(weights: np.ndarray) -> np.ndarray:
         """[R, shifts + 1], with the test rows as they come last."""
-        shifted = shifted_aurocs(probabilities, tested.labels, tested.settings, tables, weights)
+        shifted = target.shifted(*seen, cells, weights)
         if not tested.shortcuts:
             return shifted.repeat(2, axis=1)
-        as_they_come = weighted_aurocs(probabilities, tested.labels, weights * tested.weights[:, None])
-        return np.column_stack([shifted, as_they_come])
+        return np.column_stack([shifted, target.measure(*seen, weights * tested.weights[:, None])])
 
-    draws = np.concatenate(list(map(aurocs, blocks)))
+    draws = np.concatenate(list(map(figures, tested.resamples(resamples))))
     draws[1:, _rests_on_few_groups(tested, tables)] = np.nan
     on_grid = draws[:, FIRST_OF_GRID:-1]
     headlines = {
-        "auroc_source": np.nan if tested.held_out else draws[:, SOURCE],
-        "auroc_independent": draws[:, INDEPENDENT] if tested.shortcuts else np.nan,
-        "auroc_worst": on_grid.min(1) if len(shifts.grid) else np.nan,
-        "auroc_test": draws[:, -1],
+        "source": np.nan if tested.held_out else draws[:, SOURCE],
+        "independent": draws[:, INDEPENDENT] if tested.shortcuts else np.nan,
+        "worst": on_grid.min(1) if len(shifts.grid) else np.nan,
+        "test": draws[:, -1],
     }
-    auroc, low, high = interval(on_grid)
-    return Aurocs(pd.DataFrame(headlines), shifts.grid.assign(auroc=auroc, auroc_low=low, auroc_high=high))
+    return Draws(pd.DataFrame(headlines).add_prefix(f"{target.metric}_"), on_grid)
 
 
 def _rests_on_few_groups(tested: ScoredRows, tables: np.ndarray) -> np.ndarray:
@@ -74,32 +91,40 @@ def smallest_cell(sizes: np.ndarray | pd.Series) -> int:
     return int(sizes[sizes > 0].min())
 
 
-def summary_row(run: ScoredRun, aurocs: Aurocs, tested: ScoredRows, shifts: Shifts) -> dict[str, object]:
-    estimates, lows, highs = interval(aurocs.draws.to_numpy())
-    figures = tested.target.figures(run.probabilities, run.predicted, tested.labels, tested.weights)
-    accuracies = tested.cell_means(run.predicted == tested.labels)
-    return {
-        **dict(zip(HEADLINES[:-1], estimates, strict=False)),
-        "worst_group_accuracy": np.nanmin(accuracies) if tested.shortcuts else np.nan,
-        "flip_rate": flip_rate(run.predicted, tested),
+def summary_row(run: ScoredRun, draws: Draws, tested: ScoredRows, shifts: Shifts) -> dict[str, object]:
+    target, metric, found = tested.target, tested.target.metric, draws.record()
+    figures = target.figures(run.probabilities, run.predicted, tested.outcomes, tested.weights)
+    by_cell = tested.cell_means(target.row_figures(run.predicted, tested.outcomes))
+    worst = np.nanmin(by_cell) if target.has_classes else np.nanmax(by_cell)
+    row = {
+        **{name: found.pop(name) for name in draws.headlines.columns[:-1]},
+        f"worst_group_{target.cell_figure}": worst if tested.shortcuts else np.nan,
+        "flip_rate": flip_rate(run.predicted, tested) if target.has_classes else np.nan,
         "parameters": run.manifest.details["parameters"],
         "train_rows": run.manifest.details["train_rows"],
-        **{
-            f"{name}_{end}": bound
-            for name, low, high in zip(HEADLINES, lows, highs, strict=True)
-            for end, bound in (("low", low), ("high", high))
-        },
+        **{name: bound for name, bound in found.items() if name != f"{metric}_test"},
         "smallest_cell": smallest_cell(tested.cell_sizes()),
-        "auroc_test": figures.pop("auroc"),
+        f"{metric}_test": figures.pop(metric),
         **figures,
-        "threshold": run.manifest.details["threshold"],
-        "risk_gap": risk_gap(run.probabilities, tested, shifts),
-        "conditional_mmd": conditional_mmd(run.probabilities, tested),
-        "teacher_gap": teacher_gap(run, tested),
-        "teacher": run.manifest.details.get("teacher"),
-        "teacher_auroc_train": run.teacher_auroc,
-        "teacher_auroc_test": teacher_test_auroc(run, tested),
+        "threshold": run.threshold,
     }
+    if target.has_classes:
+        row["risk_gap"] = risk_gap(run.probabilities, tested, shifts)
+        row["conditional_mmd"] = conditional_mmd(run.probabilities, tested)
+        row["teacher_gap"] = teacher_gap(run, tested)
+    return row | {
+        "teacher": run.manifest.details.get("teacher"),
+        f"teacher_{metric}_train": run.teacher_figure,
+        f"teacher_{metric}_test": teacher_figure(run, tested),
+    }
+
+
+def over_labels(rows: pd.DataFrame, draws: Draws) -> dict[str, object]:
+    """One summary of several labels' own: the mean, but the worst of the figures that are about single cells."""
+    figures = rows.select_dtypes(float).mean().to_dict() | {"threshold": None}
+    figures |= rows[["worst_group_accuracy", "smallest_cell"]].astype(object).min().to_dict()
+    figures |= rows[["risk_gap", "conditional_mmd", "teacher_gap"]].max().to_dict()
+    return rows.iloc[0].to_dict() | figures | draws.record()
 
 
 def flip_rate(predicted: np.ndarray, tested: ScoredRows) -> float:
@@ -153,20 +178,22 @@ def teacher_gap(run: ScoredRun, tested: ScoredRows) -> float:
     return float(np.nanmax(tested.cell_means(np.abs(teacher - run.probabilities).sum(1) / 2)))
 
 
-def teacher_test_auroc(run: ScoredRun, tested: ScoredRows) -> float:
+def teacher_figure(run: ScoredRun, tested: ScoredRows) -> float:
     if run.teacher is None or not (taught := ~np.isnan(run.teacher[:, 0])).any():
         return np.nan
-    teacher, labels = run.teacher[taught], tested.labels[: tested.examples][taught]
-    return tested.target.figures(teacher, teacher.argmax(1), labels, np.ones(len(labels)))["auroc"]
+    return tested.target.figure(run.teacher[taught], tested.outcomes[: tested.examples][taught])
 
 
-def cell_accuracies(run: ScoredRun, tested: ScoredRows) -> pd.DataFrame:
-    cells = tested.cells().assign(accuracy=tested.cell_means(run.predicted == tested.labels).ravel())
+def cell_figures(run: ScoredRun, tested: ScoredRows) -> pd.DataFrame:
+    means = tested.cell_means(tested.target.row_figures(run.predicted, tested.outcomes))
+    cells = tested.cells().assign(**{tested.target.cell_figure: means.ravel()})
     return cells.assign(small=cells["examples"] < SMALL_CELL)
 
 
 def confusion_table(run: ScoredRun, tested: ScoredRows) -> pd.DataFrame:
     """Expected counts of examples, with injected shortcuts as in training."""
+    if not tested.target.has_classes:
+        return pd.DataFrame(columns=["label", "prediction", "examples"])
     counts = pd.Series(tested.weights).groupby([tested.labels, run.predicted]).sum()
     if len(tested.classes) <= MATRIX_CLASSES:
         counts = counts.reindex(pd.MultiIndex.from_product([range(len(tested.classes))] * 2), fill_value=0)
@@ -175,24 +202,25 @@ def confusion_table(run: ScoredRun, tested: ScoredRows) -> pd.DataFrame:
 
 
 def figures_by(run: ScoredRun, tested: ScoredRows, columns: dict[str, np.ndarray]) -> pd.DataFrame:
-    """The figures within each value of each column, which gives a value for every unit."""
-    records = []
-    for column, values in columns.items():
+    """The figures within each value of each column, which gives a value for every row of the dataset."""
+    records, named = [], {"label": tested.origin[1].name} if tested.origin else {}
+    for column, every in columns.items():
+        values = every[tested.table["position"]]
         for value, rows in pd.Series(values).groupby(values, dropna=False).indices.items():
             examples = len(rows) * tested.examples // len(tested.table)
             figures = tested.target.figures(
-                run.probabilities[rows], run.predicted[rows], tested.labels[rows], tested.weights[rows]
+                run.probabilities[rows], run.predicted[rows], tested.outcomes[rows], tested.weights[rows]
             )
-            records.append({"column": column, "value": value, "examples": examples, **figures})
+            records.append({**named, "column": column, "value": value, "examples": examples, **figures})
     return pd.DataFrame(records)
 
 
 def paired_differences(draws: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """Each run's headline AUROCs minus each other run's, resample by resample."""
-    arrays = {name: frame[HEADLINES].to_numpy() for name, frame in draws.items()}
+    """Each run's headline figures minus each other run's, resample by resample."""
+    arrays = {name: frame.to_numpy() for name, frame in draws.items()}
     records = []
     for first, second in combinations(arrays, 2):
-        for metric, difference, low, high in zip(HEADLINES, *interval(arrays[first] - arrays[second]), strict=True):
+        for metric, difference, low, high in zip(draws[first], *interval(arrays[first] - arrays[second]), strict=True):
             records += [
                 (first, second, metric, difference, low, high),
                 (second, first, metric, -difference, -high, -low),
@@ -206,7 +234,8 @@ def _class_shares(tested: ScoredRows) -> np.ndarray:
 
 
 def notes_on(tested: ScoredRows) -> list[str]:
-    return [*_on_rows(tested), *_on_shortcuts(tested), *_on_cells(tested)]
+    found = (note for _, it in tested.parts for note in (*_on_rows(it), *_on_shortcuts(it), *_on_cells(it)))
+    return list(dict.fromkeys(found))
 
 
 def _on_rows(tested: ScoredRows) -> Iterator[str]:
@@ -214,27 +243,32 @@ def _on_rows(tested: ScoredRows) -> Iterator[str]:
     present = len(tested.classes) - len(absent)
     if len(absent):
         means = f"AUROC, AUPRC and F1 are means over the other {present} classes"
-        yield f"There are no test rows of class {some(absent)}, so {means if present > 1 else 'no AUROC is defined'}."
+        lack = f", so {means if present > 1 else 'no AUROC is defined'}" * tested.target.has_classes
+        yield f"There are no test rows of class {some(absent)}{lack}."
     if tested.table["group"].nunique() < 2:
         yield "The test rows form one group, so there are no intervals."
     if tested.held_out:
-        yield "The test rows are held out from where the runs trained, so auroc_source is empty. Read auroc_test."
+        metric = tested.target.metric
+        empty = f"{metric}_source is empty. Read {metric}_test"
+        yield f"The test rows are held out from where the runs trained, so {empty}."
 
 
 def _on_shortcuts(tested: ScoredRows) -> Iterator[str]:
+    metric = tested.target.metric
     if not tested.shortcuts:
         if not tested.held_out:
             yield (
-                "No shortcut is declared, so auroc_source is the only shift measured. It rewards shortcuts, and L2 may "
-                "win it. To measure robustness, prepare with --hold-out COL=VALUE or --shortcut-column COL."
+                f"No shortcut is declared, so {metric}_source is the only shift measured. It rewards shortcuts, and L2 "
+                "may win it. To measure robustness, prepare with --hold-out COL=VALUE or --shortcut-column COL."
             )
         return
     if not tested.injected:
         yield "Observed shortcuts cannot be repainted: shifts reweight the test rows, and flip_rate is empty."
     if not has_grid(tested):
         yield (
-            "With more than two classes or values there is no grid, so auroc_worst is empty. auroc_independent weighs "
-            "equally every value that has test rows of each class, and by.csv has each value's figures."
+            f"With more than two classes or values there is no grid, so {metric}_worst is empty. "
+            f"{metric}_independent weighs equally every value that has test rows of each class, and by.csv has each "
+            "value's figures."
         )
 
 
@@ -244,7 +278,7 @@ def _on_cells(tested: ScoredRows) -> Iterator[str]:
     if len(empty := cells[cells["examples"] == 0]):
         yield (
             f"There are no test rows with {_named(empty, tested)}, so figures that weigh those cells are empty. "
-            "auroc_test is the AUROC of the test rows as they come."
+            f"{(metric := tested.target.metric)}_test is the {METRICS[metric]} of the test rows as they come."
         )
     if len(small := cells[cells["examples"].between(1, SMALL_CELL - 1)]):
         yield f"Fewer than {SMALL_CELL} test rows have {_named(small, tested)}: figures that weigh them are noisy."
@@ -270,9 +304,16 @@ class ScoredRun:
     name: str
     manifest: Manifest
     probabilities: np.ndarray
-    """[tested, classes]."""
+    """The scores, [tested, outputs]."""
     predicted: np.ndarray
     teacher: np.ndarray | None
-    """The teacher's probabilities [examples, classes], NaN where there is no mediator."""
-    teacher_auroc: float
-    """Of the soft labels on the training rows."""
+    """The teacher's scores [examples, outputs], NaN where there is no mediator."""
+    teacher_figure: float
+    """Of the soft labels on the training rows, over the whole target."""
+    threshold: float | list[float] | None
+
+    def of(self, part: Part) -> ScoredRun:
+        teacher = None if self.teacher is None else part.scores(self.teacher)
+        threshold = self.threshold[part.column or 0] if isinstance(self.threshold, list) else self.threshold
+        scores = {"probabilities": part.scores(self.probabilities), "predicted": part.predicted(self.predicted)}
+        return replace(self, teacher=teacher, threshold=threshold, **scores)

@@ -16,6 +16,7 @@ from tipmi_cli.evaluation.measures import HEADLINES, MATRIX_CLASSES, SMALL_CELL,
 from tipmi_cli.evaluation.page import Section, as_text, terminal, with_spread, write_page
 from tipmi_cli.evaluation.shifts import ScoredRows, Ties
 from tipmi_cli.notebook import html_view
+from tipmi_cli.targets.base import METRICS
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,9 +29,11 @@ class Evaluation:
     groups: pd.DataFrame
     by: pd.DataFrame
     confusion: pd.DataFrame
+    labels: pd.DataFrame
+    """Of several labels, each one's own summary. Otherwise it is empty, and has no file."""
     differences: pd.DataFrame
     draws: dict[str, pd.DataFrame]
-    """By run: the summary's four AUROCs, of the test rows and then of each resample.
+    """By run: the summary's four headline figures, of the test rows and then of each resample.
 
     Every run meets the same resamples, so the rows of two runs can be subtracted.
     """
@@ -50,21 +53,30 @@ class Evaluation:
         return html_view(f"Evaluation in {self.folder}", headline_table(self.summary), [*self.warnings, *self.notes])
 
 
-ROBUSTNESS = [*HEADLINES[:-1], "worst_group_accuracy", "flip_rate"]
-CLASSIFICATION = ["auroc_test", "auprc", "accuracy", "sensitivity", "specificity", "macro_f1", "calibration_error"]
-TEACHER = ["teacher", "teacher_auroc_train", "teacher_auroc_test"]
+AS_THEY_COME = [f"{metric}_test" for metric in METRICS]
+ROBUSTNESS = [
+    *(it for it in HEADLINES if it not in AS_THEY_COME),
+    "worst_group_accuracy",
+    "worst_group_mae",
+    "flip_rate",
+]
+USUAL = [*AS_THEY_COME, "mae", "rmse", "bias", "within_one", "auroc", "auprc", "accuracy", "sensitivity", "specificity"]
+USUAL += ["macro_f1", "calibration_error"]
+TEACHER = [f"teacher_{metric}_{rows}" for metric in METRICS for rows in ("train", "test")]
 SAMPLES, MOST_SHOWN = 8, 4
 LEGEND = (
-    "auroc_source has the shortcuts as in training, auroc_independent has them unrelated to the label, and auroc_worst "
-    "is the lowest over all shifts. flip_rate is the share of examples whose class changes with a shortcut. "
+    "A figure ending in _source has the shortcuts as in training, _independent has them unrelated to the label, and "
+    "_worst is the lowest over all shifts. flip_rate is the share of examples whose class changes with a shortcut. "
     f"smallest_cell appears when some label and shortcut value share under {SMALL_CELL} test examples: the figures "
     "are then noisy."
 )
 
 
 def headlines(summary: pd.DataFrame) -> list[str]:
-    """`auroc_test` is shown where the test rows, as they come, are not the training distribution."""
-    return ROBUSTNESS if np.allclose(summary["auroc_test"], summary["auroc_source"]) else ["auroc_test", *ROBUSTNESS]
+    """The test rows as they come are shown where they are not the training distribution."""
+    tested = [it for it in AS_THEY_COME if it in summary]
+    shown = [it for it in tested if not np.allclose(summary[it], summary[it.replace("test", "source")], equal_nan=True)]
+    return [*shown, *(it for it in ROBUSTNESS if it in summary)]
 
 
 def sizes(summary: pd.DataFrame) -> list[str]:
@@ -75,27 +87,32 @@ def sizes(summary: pd.DataFrame) -> list[str]:
 def headline_table(summary: pd.DataFrame) -> pd.DataFrame:
     """The main figures, with intervals, and without the columns that are empty."""
     table = summary[["run", "method", *headlines(summary), *sizes(summary), "train_rows"]].dropna(axis=1, how="all")
-    intervals = {name: with_spread(summary, name, f"{name}_low", f"{name}_high") for name in HEADLINES if name in table}
-    return table.assign(**intervals)
+    return _with_intervals(table, summary)
+
+
+def _with_intervals(table: pd.DataFrame, whole: pd.DataFrame) -> pd.DataFrame:
+    return table.assign(**{it: with_spread(whole, it, f"{it}_low", f"{it}_high") for it in HEADLINES if it in table})
 
 
 def write_report(
     evaluation: Evaluation, dataset: Dataset, tested: ScoredRows, runs: list[ScoredRun], samples: bool | None
 ) -> None:
-    summary = evaluation.summary
-    figure = write_figure(slices(evaluation.shifts, "run", evaluation.trained_at), evaluation.folder / "shifts")
+    summary, target = evaluation.summary, dataset.target
+    panels = slices(evaluation.shifts, "run", evaluation.trained_at, target.metric)
+    figure = write_figure(panels, evaluation.folder / "shifts")
     sections = [
         Section(
             "Summary", f"{LEGEND} Brackets hold 95% intervals from a bootstrap over groups.", headline_table(summary)
         )
     ]
     if figure:
-        sections.append(Section("AUROC under shift", "Dashes mark the shortcut's tie in training.", figure=figure))
+        sections.append(Section("Under shift", "Dashes mark the shortcut's tie in training.", figure=figure))
     tables = [
         (f"Minus {_reference(summary)}", "Both runs meet the same resamples.", _against_reference(evaluation)),
+        ("Each label", "The summary is their mean. Each is shifted by its own tie.", _label_table(evaluation.labels)),
         (
-            "Accuracy by group",
-            f"A group is a label with a value of each shortcut. * marks under {SMALL_CELL} examples.",
+            "By group",
+            f"The {target.cell_figure} for each label and shortcut value. * marks under {SMALL_CELL} examples.",
             group_table(evaluation.groups, "run", dataset),
         ),
         (
@@ -104,15 +121,15 @@ def write_report(
             evaluation.by.drop(columns="method"),
         ),
         (
-            "Classification",
-            "Injected shortcuts are as in training. Classes are told apart by the run's stored threshold or offsets.",
-            _filled(summary, CLASSIFICATION),
+            "Usual figures",
+            "Injected shortcuts are as in training. Predictions follow the rule that is stored with the run.",
+            _filled(summary, USUAL),
         ),
         ("Confusion", "Examples by label and predicted class.", _confusion(evaluation.confusion, dataset)),
         (
             "Teachers",
             "How well the mediator predicts the label. With cross-fitting, the training figure is out of fold.",
-            _filled(summary, TEACHER),
+            _filled(summary, ["teacher", *TEACHER]),
         ),
         (
             "Proposition 2",
@@ -129,7 +146,7 @@ def write_report(
         tested.table[list(dataset.shortcuts)].to_numpy() == dataset.rows[list(dataset.shortcuts)].to_numpy()[positions]
     )
     units = np.flatnonzero(drawn.all(1))
-    probabilities, labels = {run.name: run.probabilities[units] for run in runs}, tested.labels[units]
+    probabilities, labels = {run.name: run.probabilities[units] for run in runs}, tested.outcomes[units]
     sections.append(calibration_section(probabilities, labels, dataset.target))
     notes = [*evaluation.warnings, *evaluation.notes]
     if dataset.public if samples is None else samples:
@@ -147,11 +164,12 @@ def _in_words(evaluation: Evaluation, dataset: Dataset) -> list[str]:
         evaluation.summary.set_index("run"),
         " and ".join(repr(it.name) for it in dataset.shortcuts.values()),
     )
+    metric = dataset.target.metric
     shifted = {
-        "auroc_worst": f"when the tie of {names} to the label is at its worst",
-        "auroc_independent": f"when the label no longer goes with {names}",
+        f"{metric}_worst": f"when the tie of {names} to the label is at its worst",
+        f"{metric}_independent": f"when the label no longer goes with {names}",
     }
-    column = next((name for name in shifted if summary[name].notna().all()), "auroc_test")
+    column = next((name for name in shifted if summary[name].notna().all()), f"{metric}_test")
     if summary[column].isna().all():
         return []
     best, reference = summary[column].idxmax(), _reference(evaluation.summary)
@@ -159,16 +177,16 @@ def _in_words(evaluation: Evaluation, dataset: Dataset) -> list[str]:
     for run in dict.fromkeys([reference, best]):
         own = summary.loc[run]
         later = f", and {own[column]:.2f} {shifted[column]}" if column in shifted else ""
-        said.append(f"The run {run} has an AUROC of {own['auroc_test']:.2f} on the test rows{later}.")
+        said.append(f"The run {run} has {METRICS[metric]} {own[f'{metric}_test']:.2f} on the test rows{later}.")
     said[-1] += f" That is the best of the {len(summary)} runs." * (len(summary) > 1)
     return [*said, f"To see what it leans on: tipmi audit {shlex.quote(best)}"]
 
 
 def group_table(groups: pd.DataFrame, column: str, dataset: Dataset) -> pd.DataFrame:
-    """A row for each cell, with the accuracy of each value of `column`."""
+    """A row for each cell, with the accuracy or error of each value of `column`."""
     cell = ["label", *dataset.shortcuts, "examples"]
     examples = as_text(groups[["examples"]])["examples"].to_numpy() + np.where(groups["small"], " *", "").astype(object)
-    wide = groups.assign(examples=examples).pivot_table("accuracy", cell, column, sort=False)
+    wide = groups.assign(examples=examples).pivot_table(dataset.target.cell_figure, cell, column, sort=False)
     # A run may be called "label", so the two halves are joined without matching names.
     names = {name: f"{name}: {shortcut.name}" for name, shortcut in dataset.shortcuts.items()}
     return pd.concat([wide.index.to_frame(index=False).rename(columns=names), wide.reset_index(drop=True)], axis=1)
@@ -201,11 +219,20 @@ def sample_section(dataset: Dataset, wanted: bool | None, title: str = "Sample i
 
 def _confusion(table: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
     """A matrix for each run; of many classes, the mistakes from the commonest down."""
+    if not dataset.target.has_classes:
+        return table.drop(columns="method")
     if len(dataset.classes) > MATRIX_CLASSES:
         mistakes = table[table["label"] != table["prediction"]].drop(columns="method")
         return mistakes.sort_values("examples", ascending=False, kind="stable")
     matrix = table.pivot_table("examples", ["run", "label"], "prediction", sort=False)
     return matrix.map("{:.1f}".format).add_prefix("as ").reset_index()
+
+
+def _label_table(labels: pd.DataFrame) -> pd.DataFrame:
+    if labels.empty:
+        return labels
+    shown = labels[["run", "label", "examples", *headlines(labels), "auprc", "sensitivity", "specificity"]]
+    return _with_intervals(shown.dropna(axis=1, how="all"), labels)
 
 
 def _filled(summary: pd.DataFrame, columns: list[str]) -> pd.DataFrame:

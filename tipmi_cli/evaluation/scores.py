@@ -25,7 +25,7 @@ from tipmi_cli.store.manifest import has_manifest, is_whole
 from tipmi_cli.store.workspace import Workspace
 from tipmi_cli.store.writing import replacing
 from tipmi_cli.tables.cells import value_key
-from tipmi_cli.targets.auroc import macro_auroc
+from tipmi_cli.targets.kinds import target_of
 
 
 class Scorer:
@@ -45,8 +45,8 @@ class Scorer:
             kept = np.isin(self.test, positions)
             probabilities = stored["probabilities"][:, kept].reshape(-1, self.dataset.target.outputs)
             teacher = stored["teacher"][kept] if "teacher" in stored else None
-            teacher_auroc = float(stored.get("teacher_auroc", np.nan))
-        return ScoredRun(name, run.manifest, probabilities, run.decide(probabilities), teacher, teacher_auroc)
+            figure = float(stored.get("teacher_auroc", np.nan))
+        return ScoredRun(name, run.manifest, probabilities, run.decide(probabilities), teacher, figure, run.threshold)
 
     @cached_property
     def _painted(self) -> list[Values]:
@@ -76,12 +76,12 @@ class Scorer:
         if key not in self._teachers and Graph(home).of_teacher(name).usable:
             folds = home.folds(name)
             probabilities = dataset.target.link(mean_logits(folds, dataset, self.test, self.compute))
-            soft = fold_logits(folds).merge(dataset.rows[["id", "label"]], on="id")
+            soft = fold_logits(folds, dataset).merge(dataset.rows[["id", "label", *dataset.outcome_columns]], on="id")
             soft = soft[soft["fold"] != VALIDATION_FOLD]
-            scores = dataset.target.link(soft[logit_columns(dataset.classes)].to_numpy())
+            scores = dataset.target.link(soft[logit_columns(dataset.target)].to_numpy())
             self._teachers[key] = {
                 "teacher": probabilities,
-                "teacher_auroc": macro_auroc(scores, soft["label"].to_numpy()),
+                "teacher_auroc": dataset.target.figure(scores, dataset.target.outcomes(soft)),
             }
         return self._teachers.get(key, {})
 
@@ -162,7 +162,7 @@ def _check_match(name: str, run: Run, dataset: Dataset) -> None:
         if own[key] != theirs[key]:
             raise UserError(
                 f"The run {name} does not fit {dataset.path}: it has {key} {own[key]}, and the dataset has "
-                f"{theirs[key]}. Prepare the dataset like the run's own, with the same --positive, --size, --fit and --input."
+                f"{theirs[key]}. Prepare it like the run's own, with the same --positive, --size, --fit and --input."
             )
     trained, tested = (it["preprocessing"].get("scale") for it in (run.manifest.details["input"], dataset.input))
     if trained and tested and trained != tested:
@@ -176,7 +176,8 @@ def _form(details: dict[str, Any]) -> dict[str, Any]:
     """What a run and a dataset must agree on. Letter case differs between sites' tables and changes nothing."""
     preprocessing = details["input"]["preprocessing"]
     return {
-        "the classes": [name.casefold() for name in details["classes"]],
+        "the target": (target := target_of(details)).kind,
+        "the classes" if target.has_classes else "the outputs": target.form,
         "the input kind": details["input"]["kind"],
         "the image size": preprocessing.get("size"),
         "--fit": fit_of(preprocessing),

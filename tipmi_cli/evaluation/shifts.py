@@ -1,6 +1,7 @@
 """What gets scored, and shifts as tables of P(shortcuts | label) that turn those scores into any test distribution."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
 from math import prod
@@ -9,19 +10,47 @@ import numpy as np
 import pandas as pd
 
 from tipmi_cli.data.dataset import Dataset
-from tipmi_cli.data.shortcuts import Shortcut
-from tipmi_cli.targets.classes import Classes
+from tipmi_cli.data.shortcuts import Shortcut, agreement, correlated
+from tipmi_cli.metrics.bootstrap import group_weights
+from tipmi_cli.targets.base import Part, Target
 
 
 @dataclass(frozen=True)
 class ScoredRows:
-    target: Classes
+    target: Target
     shortcuts: dict[str, Shortcut]
     """By column: `v1`, `v2` and so on."""
     table: pd.DataFrame
-    """`position` in the dataset, `id`, `group`, `label` and the shortcuts: every example, once for each painting."""
+    """`position`, `id`, `group`, `label`, outcomes and shortcuts: each example, once for each painting."""
     held_out: bool = False
     """Whether the examples come from another place than the training rows, so that no weighting makes them alike."""
+    origin: tuple[ScoredRows, Part] | None = None
+    """What it is one of several labels of."""
+
+    @cached_property
+    def parts(self) -> list[tuple[Part, ScoredRows]]:
+        """Each of several labels is measured by itself, on the rows that have it."""
+        return [
+            (
+                it,
+                replace(self, target=it.target, table=self.table[it.known].assign(label=it.labels), origin=(self, it))
+                if it.name
+                else self,
+            )
+            for it in self.target.parts_of(self.table)
+        ]
+
+    @cached_property
+    def outcomes(self) -> np.ndarray:
+        return self.target.outcomes(self.table)
+
+    def resamples(self, count: int) -> Iterator[np.ndarray]:
+        """Blocks of weights [units, R], the same for all runs and labels."""
+        if self.origin:
+            return (block[self.origin[1].known] for block in self.origin[0].resamples(count))
+        groups = pd.factorize(self.table["group"])[0]
+        # With one group every resample is the sample, and an interval of no width would claim certainty.
+        return group_weights(groups, count if groups.max() > 0 else 0)
 
     @property
     def classes(self) -> list[str]:
@@ -62,10 +91,16 @@ class ScoredRows:
     @cached_property
     def weights(self) -> np.ndarray:
         """Each unit's share of its example: injected shortcuts as in training, observed ones as they come."""
+        if self.origin:
+            return self.origin[0].weights[self.origin[1].known]
         weights = np.ones(len(self.table))
         for name, correlation in self.injected.items():
-            weights *= np.where(self.table[name] == self.labels, correlation, 1 - correlation)
+            weights *= self.tied(correlation)[self.labels, self.table[name]]
         return weights
+
+    def tied(self, correlation: float) -> np.ndarray:
+        assert self.target.sides is not None
+        return correlated(correlation, self.target.sides)
 
     def cell_sizes(self) -> np.ndarray:
         """[label, setting] counts."""
@@ -100,7 +135,8 @@ def paintings(shortcuts: dict[str, Shortcut]) -> list[dict[str, int]]:
 
 def scored_rows(dataset: Dataset, positions: np.ndarray) -> ScoredRows:
     shortcuts = dataset.shortcuts
-    rows = dataset.rows.iloc[positions][["id", "group", "label", *shortcuts]].assign(position=positions)
+    rows = dataset.rows.iloc[positions][["id", "group", "label", *dataset.outcome_columns, *shortcuts]]
+    rows = rows.assign(position=positions)
     table = pd.concat([rows.assign(**painting) for painting in paintings(shortcuts)], ignore_index=True)
     return ScoredRows(dataset.target, shortcuts, table, bool(dataset.manifest.settings.get("hold_out")))
 
@@ -120,11 +156,6 @@ class Shifts:
     trained_at: Ties
 
 
-def correlated(p: float) -> np.ndarray:
-    """[label, value] with P(V=1|Y=1) = P(V=0|Y=0) = p."""
-    return np.array([[p, 1 - p], [1 - p, p]])
-
-
 def joint(tables: list[np.ndarray]) -> np.ndarray:
     """[label, setting] for shortcuts that are independent given the label."""
     return reduce(lambda left, right: (left[:, :, None] * right[:, None, :]).reshape(len(left), -1), tables)
@@ -132,14 +163,21 @@ def joint(tables: list[np.ndarray]) -> np.ndarray:
 
 def shifts_of(tested: ScoredRows, training_rows: pd.DataFrame) -> Shifts:
     classes, shortcuts = len(tested.classes), tested.shortcuts
+    if tested.origin:
+        part = tested.origin[0].target.parts_of(training_rows)[tested.origin[1].column or 0]
+        training_rows = training_rows[part.known].assign(label=part.labels)
     trained_at, axes = {}, []
     for name, shortcut in shortcuts.items() if has_grid(tested) else ():
-        ties = (training_rows[name] == training_rows["label"]).groupby(training_rows["label"]).mean()
+        assert tested.target.sides is not None
+        ties = agreement(training_rows[name], training_rows["label"], tested.target.sides)
+        ties = ties.groupby(training_rows["label"]).mean()
         if shortcut.correlation is not None:
             ties = pd.Series([shortcut.correlation] * classes)
         trained_at[name] = shortcut.name, {tested.classes[label]: tie for label, tie in ties.items()}
         mean = round(ties.mean(), 2) if shortcut.correlation is None else shortcut.correlation
-        axes.append(sorted({*GRID, *[mean] * bool(len(ties))}))
+        # Several labels share one grid.
+        is_shared = tested.origin is None or shortcut.correlation is not None
+        axes.append(sorted({*GRID, *[mean] * (is_shared and bool(len(ties)))}))
     points = _points(axes)
     independent = np.ones((classes, tested.setting_count))
     if shortcuts and not points:
@@ -147,7 +185,7 @@ def shifts_of(tested: ScoredRows, training_rows: pd.DataFrame) -> Shifts:
         complete = tested.cell_sizes()[np.unique(tested.labels)].all(0)
         independent = independent * complete if complete.any() else independent
     tables = [_training_table(tested, training_rows), independent / independent.sum(1, keepdims=True)]
-    tables += [joint([correlated(p) for p in point]) for point in points]
+    tables += [joint([tested.tied(p) for p in point]) for point in points]
     grid = pd.DataFrame(points, columns=[f"p_{name}" for name in tested.shortcuts], dtype=float)
     return Shifts(np.stack(tables), grid.reindex(columns=[f"p_{name}" for name in tested.shortcut_columns]), trained_at)
 
@@ -161,14 +199,16 @@ def _points(axes: list[list[float]]) -> list[tuple[float, ...]]:
 
 
 def has_grid(tested: ScoredRows) -> bool:
-    return bool(tested.target.positive) and set(tested.shape) == {2}
+    return tested.target.sides is not None and set(tested.shape) == {2}
 
 
 def _training_table(tested: ScoredRows, rows: pd.DataFrame) -> np.ndarray:
     """Injected shortcuts, which come first, at their correlation; observed ones jointly, as in training."""
-    observed = [name for name, shortcut in tested.shortcuts.items() if not shortcut.injected]
+    # They are tied to the first of several labels, and go with the others as they happen to.
+    injected = {} if tested.origin and tested.origin[1].column else tested.injected
+    observed = [name for name in tested.shortcuts if name not in injected]
     table = np.zeros((len(tested.classes), *[len(tested.shortcuts[name].values) for name in observed]))
     np.add.at(table, tuple(rows[name].to_numpy(int) for name in ["label", *observed]), 1)
     table = table.reshape(len(table), -1)
     table[~table.any(1)] = 1
-    return joint([*map(correlated, tested.injected.values()), table / table.sum(1, keepdims=True)])
+    return joint([*map(tested.tied, injected.values()), table / table.sum(1, keepdims=True)])

@@ -14,18 +14,11 @@ from tipmi_cli.modalities.values import Values
 from tipmi_cli.models.compute import Compute
 from tipmi_cli.models.imported import Foreign, batches_of, open_foreign
 from tipmi_cli.progress import say
+from tipmi_cli.tables.files import locate
+from tipmi_cli.targets.kinds import target_of
 
 METHOD = "imported"
 MODEL_FOLDER, SCORES_FILE = "model", "scores.parquet"
-LEAST_PROBABILITY = 1e-300
-
-
-def as_logits(outputs: np.ndarray, are_probabilities: bool) -> np.ndarray:
-    """A lone output is the second class's."""
-    outputs = outputs.astype(float)
-    if outputs.shape[1] == 1:
-        outputs = np.hstack([1 - outputs if are_probabilities else 0 * outputs, outputs])
-    return np.log(outputs.clip(LEAST_PROBABILITY)) if are_probabilities else outputs
 
 
 @dataclass(frozen=True)
@@ -47,7 +40,9 @@ class Imported:
 
     def logits(self, values: Values, compute: Compute, originals: list[Path] | None = None) -> np.ndarray:
         outputs = self.outputs(values, compute, originals)
-        return as_logits(outputs, self.details["are_probabilities"])[:, self.details["order"]]
+        return target_of(self.details).from_outputs(outputs, self.details["are_probabilities"])[
+            :, self.details["order"]
+        ]
 
     def logits_of(self, dataset: Dataset, positions: np.ndarray, values: Values, compute: Compute) -> np.ndarray:
         """`values` are those rows' inputs."""
@@ -71,7 +66,7 @@ def originals_of(dataset: Dataset, positions: np.ndarray) -> list[Path] | None:
         return None
     if dataset.input["preprocessing"].get("scale"):
         return None
-    files = list(map(Path, dataset.examples["input_file"].iloc[positions]))
+    files = locate(dataset.examples["input_file"].iloc[positions], Path())
     if not all(file.is_file() for file in files):
         say("Warning: Some image files have moved, so the imported model sees the dataset's square copies instead.")
         return None

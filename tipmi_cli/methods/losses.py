@@ -9,37 +9,38 @@ from torch.nn.functional import one_hot
 
 from tipmi_cli.methods.method import TrainingData
 from tipmi_cli.models.base import Classifier
-from tipmi_cli.targets.classes import Classes
+from tipmi_cli.targets.base import Target
 from tipmi_cli.training.loop import Objective
 from tipmi_cli.training.trainer import FINAL, Trainer
 
 
-def centred(logits: Tensor) -> Tensor:
-    """Adding a constant to all of a row's logits changes no probability, so losses on logits ignore it."""
-    return logits - logits.mean(dim=-1, keepdim=True)
-
-
 class LabelLoss(Objective):
-    labels: Tensor
+    outcomes: Tensor
 
-    def __init__(self, target: Classes, labels: np.ndarray, **tensors: Tensor) -> None:
-        super().__init__(labels=torch.tensor(labels), **tensors)
+    def __init__(self, target: Target, outcomes: np.ndarray, **tensors: Tensor) -> None:
+        super().__init__(outcomes=torch.tensor(outcomes), **tensors)
         self.target = target
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        return self.target.loss(outputs, self.labels[rows])
+        return self.target.loss(outputs, self.outcomes[rows])
 
 
 class LogitMatching(Objective):
     """The student's loss: squared error to the teacher's logits (equation 2 and appendix E)."""
 
-    targets: Tensor
+    wanted: Tensor
 
-    def __init__(self, logits: Tensor, **tensors: Tensor) -> None:
-        super().__init__(targets=centred(logits), **tensors)
+    def __init__(self, target: Target, logits: Tensor, **tensors: Tensor) -> None:
+        super().__init__(wanted=target.centred(logits), **tensors)
+        self.target = target
+
+    def residuals(self, logits: Tensor, rows: Tensor) -> Tensor:
+        """0 where nothing is wanted, as for a gap in a label that no teacher fills."""
+        wanted = self.wanted[rows]
+        return (self.target.centred(logits) - wanted.nan_to_num()) * ~wanted.isnan()
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        return (centred(outputs) - self.targets[rows]).square().mean()
+        return self.residuals(outputs, rows).square().mean()
 
 
 PENALTY_BATCH = 256
@@ -60,7 +61,7 @@ class Grouped(LabelLoss):
 
     def validate(self, outputs: Tensor, rows: Tensor) -> Tensor:
         """The worst group's error rate, with its loss to break the ties that small groups make common."""
-        logits, labels, members = outputs[:, : self.target.outputs], self.labels[rows], self.members[rows]
+        logits, labels, members = outputs[:, : self.target.outputs], self.outcomes[rows], self.members[rows]
         errors = group_means((logits.argmax(1) != labels).float(), members)
         return errors.max() + TIE_BREAK * group_means(self.target.loss(logits, labels, reduction="none"), members).max()
 
@@ -82,7 +83,7 @@ def fit_classifier(data: TrainingData, trainer: Trainer, objective: Objective, s
 
 
 def fit_l2(data: TrainingData, trainer: Trainer, stage: str = FINAL) -> Classifier:
-    return fit_classifier(data, trainer, LabelLoss(data.target, data.labels), stage)
+    return fit_classifier(data, trainer, LabelLoss(data.target, data.outcomes), stage)
 
 
 def l2_model(data: TrainingData, trainer: Trainer) -> Classifier:

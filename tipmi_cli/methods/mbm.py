@@ -170,7 +170,7 @@ QUICK_WRITER_LR = 1e-3
 
 def train(data: TrainingData, trainer: Trainer, spec: MbmSpec) -> Trained:
     rows = pd.DataFrame({"group": data.groups, "label": data.labels}).iloc[data.train]
-    fold_of = assign_folds(rows, data.target.names, spec.folds, spec.seed) if spec.folds else None
+    fold_of = assign_folds(rows, data.target.required, spec.folds, spec.seed) if spec.folds else None
     bottleneck = _bottleneck(data.shape)(data, trainer.using(**_mediator_settings(spec, data.shape)))
     with followed_by((spec.folds or 0) + 1):
         mediator_model = bottleneck.fit(data.train, "mediator model")
@@ -191,14 +191,14 @@ def train(data: TrainingData, trainer: Trainer, spec: MbmSpec) -> Trained:
     if _bottleneck(data.shape) is Measurements:
         trainer = trainer.using(model="mlp", **_from_scratch(spec, "numbers", data.shape))
     target = trainer.classifier(values, data.train, data.target.outputs)
-    trainer.fit(target, LabelLoss(data.target, data.labels), values, data.train, data.val)
+    trainer.fit(target, LabelLoss(data.target, data.outcomes), values, data.train, data.val)
     details = {"mediator_quality": {"measure": bottleneck.measure, "value": quality}}
     return Trained(Model(target, mediator_model), details)
 
 
 def _bottleneck(shape: Shape) -> Callable[[TrainingData, Trainer], Bottleneck]:
     pairs: dict[tuple[str, str | None], Any] = {("image", "mask"): Masks, ("text", "text"): Summaries}
-    return pairs.get((shape.input, shape.mediator), Measurements)
+    return Measurements if shape.more_mediators else pairs.get((shape.input, shape.mediator), Measurements)
 
 
 def _from_scratch(spec: MbmSpec, kind: str, shape: Shape) -> dict[str, Any]:
@@ -227,6 +227,7 @@ def _networks(spec: MbmSpec, shape: Shape) -> list[str]:
 METHOD = Method(
     train,
     mediators="any",
+    any_target=True,
     networks=_networks,
     embeds=lambda shape: _bottleneck(shape) is Measurements,
     selection="mediator",

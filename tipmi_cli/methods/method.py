@@ -1,7 +1,8 @@
 """What a method declares, all that it may see, and what it hands back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib import import_module
 from typing import Any, Literal
 
@@ -17,7 +18,7 @@ from tipmi_cli.methods.specs import RunSpec
 from tipmi_cli.modalities.values import Images, Numbers, Values, masked
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.tabular import Scaler
-from tipmi_cli.targets.classes import Classes
+from tipmi_cli.targets.base import Question, Target
 from tipmi_cli.training.recipes import Shape, recipe_for, recipe_values, refuse_unused
 from tipmi_cli.training.trainer import Trainer
 
@@ -33,7 +34,8 @@ class TrainingData:
 
     inputs: Values
     labels: np.ndarray
-    target: Classes
+    outcomes: np.ndarray
+    target: Target
     groups: np.ndarray
     train: np.ndarray
     val: np.ndarray
@@ -44,11 +46,13 @@ class TrainingData:
     mediators: Values | None = None
     """Masks come bare: the object on black would give away the clean input."""
     soft_labels: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
-    """A student's logits to match, [N, classes], with NaN for the rows that have none."""
+    """A student's logits to match, [N, outputs], with NaN for the rows that have none."""
     l2_model: Classifier | None = None
     """For a method that starts from one, if the workspace has it already."""
     shortcuts: pd.DataFrame = field(default_factory=pd.DataFrame)
     """For `distill --plus`: the columns named in --known, as quantities or categories, and later those it finds."""
+    mediator_parts: Sequence[tuple[Values, np.ndarray]] = ()
+    """`mediators` and any further parts, each with which rows have it."""
 
     def training_on(self, train: np.ndarray) -> TrainingData:
         """With these training rows, which may repeat, in place of its own."""
@@ -57,6 +61,7 @@ class TrainingData:
             self,
             inputs=self.inputs.subset(rows),
             labels=self.labels[rows],
+            outcomes=self.outcomes[rows],
             groups=self.groups[rows],
             train=np.arange(len(train)),
             val=np.arange(len(train), len(rows)),
@@ -66,6 +71,15 @@ class TrainingData:
             soft_labels=self.soft_labels[rows],
             shortcuts=self.shortcuts.reindex(rows).reset_index(drop=True),
         )
+
+    @cached_property
+    def given(self) -> np.ndarray:
+        """The outcomes, for `within`."""
+        return self.target.given(self.outcomes)
+
+    @cached_property
+    def questions(self) -> list[Question]:
+        return self.target.questions(self.outcomes, self.soft_labels)
 
     @property
     def val_with_mediator(self) -> np.ndarray:
@@ -97,6 +111,8 @@ class Method:
     """The options of `baseline` that it takes, with their defaults."""
     mediators: Literal["none", "masks", "any"] = "none"
     """Which it sees. `masks` includes rationales. With `any`, it needs one for each training row."""
+    any_target: bool = False
+    """Whether it is defined beyond one class or grade for each row."""
     from_l2: bool = False
     whole: bool = False
     """Whether it must train the whole network."""
@@ -121,6 +137,7 @@ class Method:
             reader = recipe_values(resolved.recipe, shape, "mediator")["model"]
             if self.embeds(shape) and reader != "mlp":
                 models.append(models[0] if shape.read_as("mediator") == shape.read_as("input") else reader)
+            models += [it["model"] for it in shape.further_recipes(resolved.recipe) if it["model"] != "mlp"]
         refuse_unused(spec, recipe, models, shape.read_as("input"))
         return resolved, models
 
@@ -135,17 +152,30 @@ def embed_mediators(data: TrainingData, trainer: Trainer) -> Tensor:
     Images and text go through a network that is never trained: the run's own model if it reads that kind of value,
     otherwise the recipe's.
     """
-    values = data.mediators
+    values, recipe = data.mediators, trainer.settings.recipe
     assert values is not None
+    own = {} if values.kind == data.inputs.kind else recipe_values(recipe, data.shape, "mediator")
     if data.shape.mediator == "mask" and isinstance(data.inputs, Images) and isinstance(values, Images):
         values = masked(data.inputs, values)
+    if not data.shape.more_mediators:
+        return _embedded(values, np.ones(len(values), bool), data, trainer, own)
+    parts = [(values, data.mediator_parts[0][1]), *data.mediator_parts[1:]]
+    settings = zip(parts, [own, *data.shape.further_recipes(recipe)], strict=True)
+    embedded = [_embedded(*part, data, trainer, changes) for part, changes in settings]
+    # Each part counts alike, however wide it is.
+    narrowest = min(part.shape[1] for part in embedded)
+    return torch.cat([part * (narrowest / part.shape[1]) ** 0.5 for part in embedded], 1)
+
+
+def _embedded(
+    values: Values, present: np.ndarray, data: TrainingData, trainer: Trainer, changes: dict[str, Any]
+) -> Tensor:
     if isinstance(values, Numbers):
         raw = torch.tensor(values.array)
     else:
-        if values.kind != data.inputs.kind:
-            trainer = trainer.using(**recipe_values(trainer.settings.recipe, data.shape, "mediator"))
-        network = trainer.classifier(values, data.train, data.target.outputs)
+        network = trainer.using(**changes).classifier(values, data.train, data.target.outputs)
         raw = network.map(values, trainer.compute, network.body).float()
+    raw[~present] = torch.nan
     return Scaler(raw.shape[1]).fit(raw[data.train].numpy())(raw).masked_fill(raw.isnan(), torch.nan)
 
 
@@ -159,7 +189,9 @@ def find_method(name: str) -> Method:
 
 def training_positions(dataset: Dataset, usable: np.ndarray | None) -> np.ndarray:
     train = dataset.select("train", True if usable is None else usable)
-    if absent := set(range(len(dataset.classes))) - set(dataset.rows["label"].iloc[train]):
-        which = "training rows" if usable is None else "training rows with a mediator"
-        raise UserError(f"There are no {which} of class {dataset.classes[min(absent)]!r}. Prepare data that has some.")
+    for part in dataset.target.parts_of(dataset.rows.iloc[train]):
+        if absent := set(range(len(part.target.names))) - set(part.labels):
+            which = "training rows" if usable is None else "training rows with a mediator"
+            name = part.target.names[min(absent)]
+            raise UserError(f"There are no {which} of class {name!r}. Prepare data that has some.")
     return train

@@ -14,7 +14,8 @@ from tipmi_cli.models.bottlenecks import MediatorModel
 from tipmi_cli.models.compute import Compute
 from tipmi_cli.models.factory import load_network
 from tipmi_cli.store.manifest import Manifest, read_manifest
-from tipmi_cli.targets.classes import Classes, target_of
+from tipmi_cli.targets.base import Target
+from tipmi_cli.targets.kinds import target_of
 
 MEDIATOR_FOLDER = "mediator"
 SEEN_FILE = "seen.parquet"
@@ -67,21 +68,13 @@ class Run:
     def imported(self) -> Imported | None:
         return Imported(self.path, self.manifest.details) if self.manifest.details["method"] == METHOD else None
 
-    @property
-    def classes(self) -> list[str]:
-        return self.manifest.details["classes"]
+    @cached_property
+    def target(self) -> Target:
+        return target_of(self.manifest.details)
 
     @property
-    def target(self) -> Classes:
-        return target_of(self.classes)
-
-    @property
-    def threshold(self) -> float | None:
+    def threshold(self) -> float | list[float] | None:
         return self.manifest.details["threshold"]
-
-    @property
-    def offsets(self) -> list[float] | None:
-        return self.manifest.details.get("offsets")
 
     def logits(self, values: Values, compute: Compute) -> np.ndarray:
         return (self.imported or self.model).logits(values, compute)

@@ -11,8 +11,8 @@ from tipmi_cli.training.trainer import Trainer
 
 def train(data: TrainingData, trainer: Trainer, spec: DistillSpec) -> Trained:
     network = trainer.classifier(data.inputs, data.train, data.target.outputs)
-    objective = LogitMatching(torch.tensor(data.soft_labels))
+    objective = LogitMatching(data.target, torch.tensor(data.soft_labels))
     return Trained(Model(trainer.fit(network, objective, data.inputs, data.train, data.val_with_soft_label)))
 
 
-METHOD = Method(train)
+METHOD = Method(train, any_target=True)

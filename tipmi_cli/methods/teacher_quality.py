@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from tipmi_cli.data.dataset import Dataset
+from tipmi_cli.errors import some
 from tipmi_cli.targets.auroc import chance_deviation, macro_auroc
-from tipmi_cli.targets.classes import Classes, within
+from tipmi_cli.targets.base import METRICS, within
 
 LEAST_USEFUL_AUROC = 0.55
 FAIR_AUROC = 0.75
@@ -39,13 +42,20 @@ class Effect:
 def describe_quality(logits: np.ndarray, cross_fitted: bool, dataset: Dataset) -> Iterator[str]:
     """`logits` has a row for each of the dataset's, with NaN where there is no soft label."""
     positions = dataset.select("train", ~np.isnan(logits[:, 0]))
-    rows, logits = dataset.rows.iloc[positions].reset_index(drop=True), logits[positions]
-    logits = logits - logits.mean(axis=1, keepdims=True)
-    labels = rows["label"].to_numpy()
-    auroc = macro_auroc(dataset.target.link(logits), labels)
+    rows, target = dataset.rows.iloc[positions].reset_index(drop=True), dataset.target
+    logits, outcomes = target.centred(logits[positions]), dataset.outcomes[positions]
     kind = "Out-of-fold" if cross_fitted else "In-sample (no cross-fitting)"
-    yield f"{kind} AUROC of the teacher: {auroc:.3f} on {len(rows):,} training rows."
-    by_chance = 0.5 + CHANCE_DEVIATIONS * chance_deviation(labels)
+    figure = target.figure(target.link(logits), outcomes)
+    yield f"{kind} {METRICS[target.metric]} of the teacher: {figure:.3f} on {len(rows):,} training rows."
+    asked = [(it, it.known(np.arange(len(rows)))) for it in target.questions(outcomes, logits)]
+    skills = [_skill(it.logits[own], it.labels[own]) for it, own in asked]
+    auroc, by_chance = max(skills)
+    blind = [
+        it.names[1]
+        for (it, _), skill in zip(asked, skills, strict=True)
+        if skill[0] < max(LEAST_USEFUL_AUROC, skill[1])
+    ]
+    left = within(logits, given := target.given(outcomes))
     if by_chance > max(auroc, FAIR_AUROC):
         yield f"Warning: {len(rows):,} rows are too few to tell this teacher from chance. Give more rows a mediator."
     elif auroc < max(LEAST_USEFUL_AUROC, by_chance):
@@ -53,19 +63,31 @@ def describe_quality(logits: np.ndarray, cross_fitted: bool, dataset: Dataset) -
             "Warning: The mediator carries no signal about the label that this teacher can find, so a student would "
             "learn nothing. Check the mediator, or give the teacher more --epochs or another --model."
         )
-    elif (
-        auroc > GIVEAWAY_AUROC and within(logits, labels).var(axis=0).sum() < GIVEAWAY_SPREAD * logits.var(axis=0).sum()
-    ):
+    elif blind:
+        yield (
+            f"Warning: The teacher is no better than chance on {some(map(repr, blind))}, which plain `distill` would "
+            "not learn. `distill --plus` learns from the labels too."
+        )
+    elif auroc > GIVEAWAY_AUROC and left.var(axis=0).sum() < GIVEAWAY_SPREAD * logits.var(axis=0).sum():
         yield (
             "Warning: The mediator gives the label away: the soft labels hardly vary within a class, so distilling "
             "is plain training and will learn shortcuts. Use a mediator that describes the input, not the diagnosis."
         )
     for column, shortcut in dataset.shortcuts.items():
         if not shortcut.injected or (column == "v1" and "leak" in rows):
-            yield _verdict(shortcut.name, effects(logits, rows, column, dataset.target))
+            found = (
+                effects(within(it.logits, given)[own], rows.assign(label=it.labels).iloc[own], column, len(asked))
+                for it, own in asked
+            )
+            yield _verdict(shortcut.name, list(chain.from_iterable(found)))
 
 
-def effects(logits: np.ndarray, rows: pd.DataFrame, column: str, target: Classes) -> list[Effect]:
+def _skill(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """The AUROC, and what chance could reach."""
+    return macro_auroc(softmax(logits.astype(float), 1), labels), 0.5 + CHANCE_DEVIATIONS * chance_deviation(labels)
+
+
+def effects(logits: np.ndarray, rows: pd.DataFrame, column: str, questions: int) -> list[Effect]:
     """Each value of the shortcut against the rest, by least squares over all classes with a mean for each class.
 
     There is an effect on each class's logit, and one on the logit of a row's own class, which shows a teacher that
@@ -76,7 +98,9 @@ def effects(logits: np.ndarray, rows: pd.DataFrame, column: str, target: Classes
 
     own = logits[np.arange(len(rows)), rows["label"]]
     # Two centred logits mirror each other, and so do a shortcut's two values.
-    scores = pd.DataFrame(np.column_stack([own, logits[:, target.scored]]), dtype=float)
+    scores = pd.DataFrame(
+        np.column_stack([own, logits[:, 1:] if logits.shape[1] == 2 else logits]), rows.index, dtype=float
+    )
     scores = scores.groupby([rows["label"], rows[column], rows["group"]]).mean()
     cells, classes = scores.groupby(["label", column]), scores.groupby("label")
     information = (cells.size() * (1 - cells.size() / classes.size())).groupby(column).sum()
@@ -87,7 +111,7 @@ def effects(logits: np.ndarray, rows: pd.DataFrame, column: str, target: Classes
     deviations = ((scores - cells.transform("mean")).pow(2).sum() / freedom).pow(0.5).clip(lower=LEAST_DEVIATION)
     sums = (scores - classes.transform("mean")).groupby(column).sum().loc[information.index]
     sizes = (sums.div(information, axis=0) / deviations).abs().to_numpy()
-    margins = t.isf((1 - CONFIDENCE) / 2 / sizes.size, freedom) / np.sqrt(information.to_numpy())
+    margins = t.isf((1 - CONFIDENCE) / 2 / sizes.size / questions, freedom) / np.sqrt(information.to_numpy())
     return [Effect(size, margin) for row, margin in zip(sizes, margins, strict=True) for size in row]
 
 

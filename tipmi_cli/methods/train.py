@@ -23,7 +23,7 @@ from tipmi_cli.progress import is_lead, say
 from tipmi_cli.store.artifact import Artifact
 from tipmi_cli.store.manifest import MANIFEST_FILE, foreign_files, relative_files
 from tipmi_cli.store.workspace import Workspace
-from tipmi_cli.targets.auroc import balanced_auroc, macro_auroc
+from tipmi_cli.targets.base import METRICS
 from tipmi_cli.training.recipes import Shape, for_gpu, reasons
 from tipmi_cli.training.trainer import identity, train_artifact
 
@@ -52,8 +52,15 @@ def distill(spec: DistillSpec) -> Run:
 
 def train_run(name: str, spec: RunSpec, dataset: Dataset, soft: SoftLabels | None = None) -> Run:
     method, workspace = find_method(name), Workspace(spec.work)
-    if spec.sensitivity is not None and not dataset.target.positive:
-        raise UserError("--sensitivity sets a threshold between two classes, and the dataset has more.")
+    if spec.sensitivity is not None and not dataset.target.has_threshold:
+        raise UserError(
+            f"--sensitivity sets a threshold between two classes, and the target is not such. {dataset.target}."
+        )
+    if not (method.any_target or dataset.target.has_classes):
+        raise UserError(
+            f"{name} is defined for one class or grade in each row, so it has no meaning here. {dataset.target}. "
+            "Compare with `baseline l2` or `baseline sd`."
+        )
     usable = None if soft is None or spec.given.get("plus") else soft.present
     if method.mediators == "any" or spec.given.get("rows") == "with-mediator":
         usable = dataset.with_mediator
@@ -71,8 +78,7 @@ def train_run(name: str, spec: RunSpec, dataset: Dataset, soft: SoftLabels | Non
     artifact = Artifact(workspace.run(spec.name or name), "run", _settings(name, spec), inputs)
 
     positions = np.concatenate([train, val])
-    rows, sees_mediators = dataset.rows.iloc[positions], method.mediators == "any"
-    sees_mediators |= method.mediators == "masks" and (dataset.has_masks or dataset.has_rationales)
+    rows = dataset.rows.iloc[positions]
     twin = _finished_like(artifact, workspace, other_threshold=True)
     in_place = twin is not None and twin.path == artifact.path
     if not in_place and artifact.is_up_to_date(spec.force):
@@ -80,15 +86,20 @@ def train_run(name: str, spec: RunSpec, dataset: Dataset, soft: SoftLabels | Non
     data = TrainingData(
         inputs=dataset.inputs(positions),
         labels=rows["label"].to_numpy(np.int64),
+        outcomes=dataset.outcomes[positions],
         target=dataset.target,
         groups=rows["group"].to_numpy(),
         train=np.arange(len(train)),
         val=np.arange(len(train), len(positions)),
         known=rows[known].to_numpy(np.int64),
         shape=shape,
-        has_mediator=rows["has_mediator"].to_numpy(bool),
-        mediators=dataset.mediators(positions, "silhouette") if sees_mediators else None,
+        has_mediator=dataset.has_part()[positions],
+        mediators=dataset.marks(positions) if method.mediators == "masks" else None,
     )
+    if method.mediators == "any":
+        roles = dataset.mediator_kinds
+        parts = [(dataset.mediators(positions, "silhouette", it), dataset.has_part(it)[positions]) for it in roles]
+        data = replace(data, mediators=parts[0][0], mediator_parts=parts, has_mediator=dataset.with_mediator[positions])
     if twin is not None:
         say(f"Only the threshold differs from {twin.path}, so nothing is trained.")
         if is_lead():
@@ -109,7 +120,7 @@ def train_run(name: str, spec: RunSpec, dataset: Dataset, soft: SoftLabels | Non
             np.save(folder / VALIDATION_FILE, trained.val_logits)
         return {
             "method": name,
-            "classes": dataset.classes,
+            **dataset.target.details,
             "input": dataset.input | {"columns": dataset.manifest.settings.get("input")},
             "parameters": trained.model.parameter_count,
             "train_rows": len(train),
@@ -123,7 +134,8 @@ def train_run(name: str, spec: RunSpec, dataset: Dataset, soft: SoftLabels | Non
         say(reason)
     train_artifact(artifact, artifact.path.name, spec, models, lambda trainer: method.train(data, trainer, spec), save)
     run = read_run(artifact.path)
-    say(f"Wrote {run.path}. Validation AUROC, shortcuts included: {run.manifest.details['validation']['auroc']:.3f}.")
+    figure = run.manifest.details["validation"][metric := run.target.metric]
+    say(f"Wrote {run.path}. Validation {METRICS[metric]}, shortcuts included: {figure:.3f}.")
     return run
 
 
@@ -172,17 +184,24 @@ def _validate(
 ) -> dict[str, Any]:
     """Worst-group accuracy is over the groups that the method knows: just the classes, if it knows no shortcut.
 
-    The balanced AUROC reads every shortcut, known or not. It is there for a study's selection, and alters no run.
+    The balanced figure reads every shortcut, known or not. It is there for a study's selection, and alters no run.
     """
     own = folder / VALIDATION_FILE
     logits = np.load(own) if own.is_file() else model.logits(data.inputs.subset(data.val), compute)
-    target, labels, probabilities = data.target, data.labels[data.val], data.target.link(logits)
-    decision = target.choose_decision(logits, labels, data.labels[data.train], spec.sensitivity)
-    accuracies = pd.Series(target.decide(probabilities, decision) == labels).groupby(data.cells[data.val]).mean()
-    shortcuts = dataset.rows[list(dataset.shortcuts)].to_numpy()[dataset.select("val")]
-    figures = {
-        "auroc": macro_auroc(probabilities, labels),
-        "worst_group_accuracy": float(accuracies.min()),
-        "balanced_auroc": balanced_auroc(probabilities, labels, number_cells(shortcuts)) if shortcuts.size else None,
+    target, outcomes, scores = data.target, data.outcomes[data.val], data.target.link(logits)
+    decision = target.choose_decision(logits, outcomes, data.outcomes[data.train], spec.sensitivity)
+    predicted, shortcuts = target.decide(scores, decision), dataset.rows[list(dataset.shortcuts)].to_numpy()
+    figures: dict[str, Any] = {
+        target.metric: target.measure(scores, predicted, outcomes, np.ones((len(scores), 1))).item()
     }
+    figures["worst_group_accuracy"] = figures[f"balanced_{target.metric}"] = None
+    if target.has_classes:
+        figures["worst_group_accuracy"] = float(
+            pd.Series(predicted == outcomes).groupby(data.cells[data.val]).mean().min()
+        )
+    if shortcuts.size:
+        settings = number_cells(shortcuts[dataset.select("val")])
+        figures[f"balanced_{target.metric}"] = target.balanced(
+            scores, predicted, data.labels[data.val], outcomes, settings
+        )
     return decision | {"validation": figures}

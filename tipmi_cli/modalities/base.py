@@ -34,8 +34,8 @@ class Column:
     values: Sequence[str] | np.ndarray | None = None
     """Texts, or float32 [N, D]. Pictures are streamed to `input.npy` or `mediator.npy` instead."""
     preprocessing: Preprocessing = field(default_factory=dict)
-    files: Sequence[Path | None] | None = None
-    """The pictures that are yet to be decoded."""
+    files: Sequence[Any] | None = None
+    """The pictures that are yet to be decoded: paths, outlines, and None for gaps."""
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,13 @@ from tipmi_cli.errors import UserError, some
 from tipmi_cli.modalities.base import Column, Inputs, Interface, Kind, Modality, Preprocessing
 from tipmi_cli.modalities.image_files import image_picture, images_in, read_unscaled
 from tipmi_cli.modalities.near_duplicates import straddling_pairs
+from tipmi_cli.modalities.outlines import Outline, outline_in
 from tipmi_cli.modalities.shades import Deep, common_scale
 from tipmi_cli.modalities.squares import IN_WORDS, fit_of
 from tipmi_cli.modalities.values import SCORING_PIXELS, Images, Values
 from tipmi_cli.tables.cells import Reading, is_gap
 from tipmi_cli.tables.files import locate
-from tipmi_cli.tables.problems import Problems
+from tipmi_cli.tables.problems import Problems, attempt
 from tipmi_cli.tables.records import find_column
 
 CHUNK_PIXELS = 1 << 21
@@ -95,3 +96,16 @@ class ImageModality(Modality):
 class MaskModality(ImageModality):
     channels = 1
     kind = "mask"
+
+    def read(
+        self, table: pd.DataFrame, names: Sequence[str], reading: Reading, problems: Problems
+    ) -> tuple[Column, np.ndarray]:
+        """A cell names a file, or holds run lengths."""
+        drawn = [attempt(outline_in, cell, reading.run_order) for cell in table[names[0]].tolist()]
+        paths = table.assign(**{names[0]: table[names[0]].mask([it is not None for it in drawn], "")})
+        files = super().read(paths, names, reading, problems)[0].files or ()
+        for row, found in zip(table.index, drawn, strict=True):
+            if isinstance(found, UserError):
+                problems.add(row, str(found))
+        masks = [own if isinstance(own, Outline) else file for own, file in zip(drawn, files, strict=True)]
+        return Column("mask", files=masks), np.array([mask is not None for mask in masks])

@@ -1,6 +1,5 @@
 """The kinds of value by name, and working out which of them a table's columns hold."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,8 +12,10 @@ from tipmi_cli.modalities.image import ImageModality, MaskModality
 from tipmi_cli.modalities.image_files import SUFFIXES
 from tipmi_cli.modalities.mask_files import looks_like_mask
 from tipmi_cli.modalities.numbers import MAX_CATEGORIES, NumbersModality, measured, refuse_compounds
+from tipmi_cli.modalities.outlines import holds_runs
 from tipmi_cli.modalities.text import TextModality
 from tipmi_cli.tables.cells import Reading, is_gap, words
+from tipmi_cli.tables.columnar import PACKED
 from tipmi_cli.tables.files import locate
 from tipmi_cli.tables.problems import attempt
 
@@ -24,6 +25,7 @@ MODALITIES: dict[str, Modality] = {
     "text": TextModality(),
     "numbers": NumbersModality(),
 }
+ANNOTATIONS = (".json", ".xml", ".txt")
 SAMPLE_CELLS = 24
 MAX_CATEGORY_WORDS = 6
 PATH_LIKE = re.compile(r".*[/\\].*\.[A-Za-z]\w{1,4}|\S*[A-Za-z]{4}\S*[/\\]\S*[0-9]\S*")
@@ -43,14 +45,38 @@ def decide_kind(table: pd.DataFrame, columns: Sequence[str], role: str, given: K
         return given or ("numbers" if columns[0] in stated else _guess(table[columns[0]], table.attrs["folder"], role))
     if given in ("image", "mask") or (not given and any(_names_images(table[it]) for it in set(columns) - stated)):
         raise UserError(
-            f"--{role} takes one column of images or masks and no other beside it, not {some(columns)}. "
-            "Join the masks of a row in one file."
+            f"--{role} takes one column of images or masks{' and no other beside it' * (role == 'input')}, not "
+            f"{some(columns)}. Join the masks of a row in one file."
         )
     return given or "numbers"
 
 
+def mediator_parts(
+    table: pd.DataFrame, columns: Sequence[str], given: Kind | None, reading: Reading
+) -> list[tuple[list[str], Kind]]:
+    """Its columns by kind: pictures, then text, then numbers. A kind that is `given` for pictures is theirs alone."""
+    if len(columns) < 2 or given in ("text", "numbers"):
+        return [(list(columns), decide_kind(table, columns, "mediator", given, reading))] if columns else []
+    free = [it for it in columns if it not in (*reading.numbers, *reading.categories)]
+    pictures = [it for it in free if _names_images(table[it]) or table[it].str.lower().str.endswith(ANNOTATIONS).any()]
+    pictures = pictures or list(columns[:1] if given else ())
+    texts = [it for it in free if it not in pictures and _is_prose(table[it])]
+    numbers = [it for it in columns if it not in (*pictures, *texts)]
+    kinds: list[tuple[list[str], Kind | None]] = [(pictures, given), (texts, "text"), (numbers, None)]
+    found = [(own, decide_kind(table, own, "mediator", kind, reading)) for own, kind in kinds if own]
+    return [(own, "numbers" if own == numbers else kind) for own, kind in found]
+
+
+def _is_prose(cells: pd.Series) -> bool:
+    """Too varied for categories, and of several words."""
+    filled = cells[~is_gap(cells)]
+    varied = filled.str.lower().nunique() > min(MAX_CATEGORIES, max(2, len(cells) // 2))
+    return varied and filled.str.count(" ").mean() >= 1 and not measured(cells)
+
+
 def _names_images(cells: pd.Series) -> bool:
-    return any(cell.lower().endswith(SUFFIXES) for cell in cells.iloc[:SAMPLE_CELLS].tolist())
+    sample = cells[~is_gap(cells)].iloc[:SAMPLE_CELLS].tolist()
+    return any(cell.lower().endswith(SUFFIXES) or PACKED.fullmatch(cell) or holds_runs(cell) for cell in sample)
 
 
 def _refuse_ids(cells: pd.Series, role: str) -> None:
@@ -64,14 +90,17 @@ def _refuse_ids(cells: pd.Series, role: str) -> None:
 def _guess(cells: pd.Series, folder: Path, role: str) -> Kind:
     filled = cells[~is_gap(cells)]
     sample = filled.iloc[:: max(1, len(filled) // SAMPLE_CELLS)].tolist()
-    files = [path for path in locate(sample, folder) if os.path.isfile(path)]
+    if role == "mediator" and sum(map(holds_runs, sample)) > len(sample) / 2:
+        return "mask"
+    files = [path for path in locate(sample, folder) if path.is_file()]
     distinct = filled.str.lower().nunique()
     repeats = distinct <= min(MAX_CATEGORIES, len(filled) // 2)
     short = [cell for cell in sample if not repeats and cell.count(" ") < 3]
     named = {cell for cell in sample if cell.lower().endswith(SUFFIXES)} | set(filter(PATH_LIKE.fullmatch, short))
     if max(len(files), sum(cell in named for cell in sample)) > len(sample) / 2:
         masks = role == "mediator" and sum(attempt(looks_like_mask, file) is True for file in files) > 0.75 * len(files)
-        return "mask" if masks else "image"
+        drawn = role == "mediator" and all(cell.lower().endswith(ANNOTATIONS) for cell in sample)
+        return "mask" if masks or drawn else "image"
     if measured(cells):
         return "numbers"
     refuse_compounds(cells)

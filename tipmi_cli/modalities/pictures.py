@@ -16,8 +16,9 @@ from PIL import ExifTags, Image
 from tipmi_cli.errors import UserError
 from tipmi_cli.modalities.image_files import UPRIGHT, Picture, image_picture, turn_upright
 from tipmi_cli.modalities.mask_files import Mask, read_mask
+from tipmi_cli.modalities.outlines import Outline
 from tipmi_cli.modalities.shades import Deep, Span, common_scale, suits
-from tipmi_cli.modalities.squares import Fit
+from tipmi_cli.modalities.squares import Fit, square
 from tipmi_cli.parallel import in_threads
 from tipmi_cli.progress import say, track, warn
 from tipmi_cli.tables.problems import Problems, attempt, spans
@@ -26,13 +27,17 @@ MaskOrientation = Literal["upright", "stored"]
 
 # Objects seldom cover this much of the picture's rim, and backgrounds nearly always do.
 BACKGROUND_RIM = 0.7
+WHICH_WAY = (
+    "the image has an EXIF orientation and its mask has none. Pass --mask-orientation upright if masks were drawn on "
+    "the image as viewers turn it, or --mask-orientation stored if on its stored pixels."
+)
 
 
 @dataclass(frozen=True)
 class PictureColumn:
     role: str
     is_mask: bool
-    paths: Sequence[Path | None]
+    paths: Sequence[Path | Outline | None]
 
     @property
     def channels(self) -> int:
@@ -63,11 +68,11 @@ class Pictures:
     fit: Fit = "stretch"
 
     def files(self) -> list[Path]:
-        return [path for column in self.columns for path in column.paths if path is not None]
+        return [path for column in self.columns for path in column.paths if isinstance(path, Path)]
 
     def all_exist(self) -> bool:
         files = self.files()
-        return all(map(os.path.isfile, track(files, "Finding files", len(files))))
+        return all(path.is_file() for path in track(files, "Finding files", len(files)))
 
     def check(self, problems: Problems) -> None:
         """Read every file and keep none, so that one report covers them all."""
@@ -121,9 +126,7 @@ class Pictures:
     def _decoded(self, problems: Problems) -> Iterator[tuple[int, list[Picture | Mask | None]]]:
         if not self.columns:
             return
-        results = in_threads(
-            lambda at: [attempt(self._read, column, at) for column in self.columns], range(len(self.rows))
-        )
+        results = in_threads(self._row, range(len(self.rows)))
         rims: dict[int, tuple[float, tuple[int, int]]] = {}
         for at, found in enumerate(track(results, "Reading images", len(self.rows))):
             row, image, mask = self.rows[at], found[0], found[-1]
@@ -138,13 +141,32 @@ class Pictures:
         if not self.mask_values:
             _question_inverted(rims, problems)
 
-    def _read(self, column: PictureColumn, at: int) -> Picture | Mask | None:
+    def _row(self, at: int) -> list[Picture | Mask | UserError | None]:
+        found: list[Picture | Mask | UserError | None] = []
+        for column in self.columns:
+            found.append(attempt(self._read, column, at, found[0] if found else None))
+        return found
+
+    def _read(self, column: PictureColumn, at: int, image: object) -> Picture | Mask | None:
         path = column.paths[at]
+        if isinstance(path, Outline):
+            return self._drawn(path, image) if isinstance(image, Picture) else None
         if path is None:
             return None
         if column.is_mask:
             return read_mask(path, self.size, self.mask_values, self.fit)
         return image_picture(path, self.size, self.fit)
+
+    def _drawn(self, outline: Outline, image: Picture) -> Mask:
+        """It cannot be inverted, so its rim is not measured."""
+        size = outline.size or image.shape
+        if not (outline.size or outline.upright) and image.orientation != UPRIGHT and outline.shapes:
+            if self.mask_orientation is None:
+                raise UserError(WHICH_WAY)
+            size = size[::-1] if self.mask_orientation == "stored" and image.orientation > 4 else size
+        pixels = np.asarray(square(Image.fromarray(outline.drawn(size) * np.uint8(255)), self.size, self.fit))
+        is_turned = outline.upright and self.mask_orientation != "stored" and _same_proportions(image.shape, size)
+        return Mask(pixels, size, image.orientation if is_turned else UPRIGHT, np.nan, (1, 0))
 
     def _aligned(self, mask: Mask, image: Picture, at: int) -> Mask:
         """Some tools show a photo upright for drawing on, and some as it is stored. The mask does not record which."""
@@ -162,10 +184,7 @@ class Pictures:
         if way == "upright" or not mask.pixels.any():
             return mask
         if way is None:
-            raise UserError(
-                "the image has an EXIF orientation and its mask has none. Pass --mask-orientation upright if masks "
-                "were drawn on the image as viewers turn it, or --mask-orientation stored if on its stored pixels."
-            )
+            raise UserError(WHICH_WAY)
         turned = Image.fromarray(mask.pixels)
         turned.getexif()[ExifTags.Base.Orientation] = image.orientation
         turn_upright(turned)

@@ -10,6 +10,7 @@ from tipmi_cli.data.examples import Examples, Source
 from tipmi_cli.modalities.base import Column
 from tipmi_cli.modalities.pictures import ImageWriter
 from tipmi_cli.sources.specs import DigitsSpec
+from tipmi_cli.targets.classes import classes_of
 
 DEFAULT_SIZE = 32
 BACKGROUNDS = 600
@@ -48,7 +49,7 @@ def _decode(folder: Path, size: int) -> Examples:
     ids = [f"digit-{index:04d}" for index in range(len(digits.target))]
     return Examples(
         pd.DataFrame({"id": ids, "label": (digits.target >= 5).astype(int)}),
-        classes=["0-4", "5-9"],
+        target=classes_of(["0-4", "5-9"]),
         input=Column("image", preprocessing={"reader": "image", "size": size}),
         mediator=Column("mask"),
         spare={"digit": [str(digit) for digit in digits.target]},

@@ -27,12 +27,21 @@ class CustomSpec(PrepareSpec):
     reader = "sources.custom:custom_source"
 
     table: Table | None = option(
-        "CSV, TSV, xlsx, Parquet or JSON Lines. Paths in it are relative to it.", metavar="FILE", identity=False
+        "CSV, TSV, xlsx, Parquet, JSON Lines or a saved dataset. Paths in it are relative to it.",
+        metavar="FILE",
+        identity=False,
     )
     folder: Path | None = a_folder("Or a folder of images for each class, perhaps under train/, val/ and test/.")
-    masks: Path | None = a_folder("With --folder: masks, named as their images.")
+    masks: Path | None = option(
+        "Masks, or files of COCO, LabelMe, VOC or YOLO, matched by name.", metavar="DIR|FILE", identity=False
+    )
+    objects: Names | None = option("The annotated objects that count; all by default.", metavar="NAME[,NAME...]")
+    run_order: Literal["columns", "rows"] | None = option("How cells of run lengths number the pixels.")
     input: Names = option("What the model sees: image paths, text or numbers.", [], metavar=COLUMNS)
-    label: str | None = option("The class of each row.", metavar="COL")
+    label: Names = option("What to predict. Several columns make a multi-label task.", [], metavar=COLUMNS)
+    target: Literal["classes", "ordinal", "number"] = option("What one --label holds.", "classes")
+    grades: Names | None = option("With --target ordinal: the grades, from the lowest.", metavar="NAME[,NAME...]")
+    gaps: Names | None = option("Values of --label that mean 'not known'.", metavar="VALUE[,VALUE...]")
     mediator: Names = option("What the teachers see: images, masks, text or numbers.", [], metavar=COLUMNS)
     id: str | None = option("Unique names; else file names or a count.", metavar="COL")
     group: str | None = option("Rows that are never split, such as a patient's; or none.", metavar="COL")
@@ -42,7 +51,7 @@ class CustomSpec(PrepareSpec):
     positive: str | None = option("The positive class, set against the rest.", metavar="VALUE")
     shortcut_column: Names = option("Observed shortcuts, such as the hospital.", [], metavar=COLUMNS)
     input_kind: Literal["image", "text", "numbers"] | None = option("Overrule the guess.")
-    mediator_kind: Literal["image", "mask", "text", "numbers"] | None = option("Overrule the guess.")
+    mediator_kind: Literal["image", "mask", "text", "spans", "numbers"] | None = option("Overrule the guess.")
     numbers: Names = option("Read these columns as numbers.", [], metavar=COLUMNS)
     categories: Names = option("Read these columns as categories.", [], metavar=COLUMNS)
     decimal: Literal["point", "comma"] | None = option("The decimal mark, where it is unclear.")
@@ -77,10 +86,14 @@ class CustomSpec(PrepareSpec):
         if self.folder is None:
             if lacking := [flag(it) for it in ("table", "input", "label") if it not in self.given]:
                 raise UserError(f"{self.command} needs {' and '.join(lacking)}, or else --folder.")
-            if self.masks:
-                raise UserError("--masks goes with --folder. For a table, name its column of masks in --mediator.")
         elif idle := [flag(it) for it in OF_A_TABLE if it in self.given]:
             raise UserError(f"{idle[0]} describes a table, and --folder has none: leave it out.")
+        if self.target != "classes" and len(self.label) > 1:
+            raise UserError(f"--target {self.target} takes one --label. Several make a task of present and absent.")
+        if self.target != "classes" and self.positive is not None:
+            raise UserError(f"--target {self.target} has no positive class: leave --positive out.")
+        if self.grades and self.target != "ordinal":
+            raise UserError("--grades goes with --target ordinal.")
         if self.scale and self.scale[0] >= self.scale[1]:
             raise UserError("--scale takes the value for black, then a higher one for white.")
 
@@ -101,6 +114,7 @@ class KoaSpec(PrepareSpec):
     oai_dir: Path = a_folder("The OAI image download: unpacked, still zipped, or a custom NDA package.", ...)
     tables_dir: Path | None = a_folder("The unzipped X-ray readings, if they are not under --oai-dir.")
     visit: str = option("A code or months: V00, V01, V03, ... or 0, 12, 24, 36, 48, 72, 96.", "V01")
+    target: Literal["classes", "ordinal"] = option("Osteoarthritis against normal, or the five KL grades.", "classes")
     mediator_leak: Probability | None = option("Let the shortcut influence the mediator (appendix F.5).", metavar="P")
 
 

@@ -14,6 +14,7 @@ from tipmi_cli.modalities.kinds import MODALITIES
 from tipmi_cli.models.hub import BUILT_IN, WEIGHTS
 from tipmi_cli.sources import custom, digits
 from tipmi_cli.sources.koa import source as koa
+from tipmi_cli.sources.open_table import open_table
 from tipmi_cli.sources.specs import CustomSpec
 from tipmi_cli.sources.waterbirds import source as waterbirds
 from tipmi_cli.store.manifest import has_manifest
@@ -51,9 +52,17 @@ def shape_of(spec: PrepareSpec) -> Shape:
     if not isinstance(spec, CustomSpec):
         shape = SHAPES[spec.command]
         return replace(shape, rows=spec.given.get("count", shape.rows), size=spec.size or shape.size)
-    table = custom.open_table(spec)
+    table = open_table(spec)
     kinds, size = table.kinds, spec.size or custom.DEFAULT_SIZE
-    return Shape("standard", kinds["input"], kinds.get("mediator"), len(table.cells), size, len(table.cells))
+    return Shape(
+        "standard",
+        kinds["input"],
+        kinds.get("mediator"),
+        len(table.cells),
+        size,
+        len(table.cells),
+        more_mediators=tuple(kinds.values())[2:],
+    )
 
 
 def estimate(stages: list[Stage], file: Path) -> dict[Stage, Estimate]:
@@ -72,7 +81,8 @@ def estimate(stages: list[Stage], file: Path) -> dict[Stage, Estimate]:
                     shapes[source, setting] = Shape.of(dataset, len(dataset.rows)) if dataset else shape_of(spec)
                 found[stage] = Estimate(shapes[source, setting], list(filter(None, [spec.given.get("summarizer")])), [])
             elif isinstance(spec, TeachSpec):
-                models = [resolve_teacher(spec, shape := shapes[source, setting]).model]
+                teacher = resolve_teacher(spec, shape := shapes[source, setting])
+                models = [teacher.model, *(it["model"] for it in shape.further_recipes(teacher.recipe))]
                 # The other teaching stages gather the folds that they need, or link to another workspace's.
                 found[stage] = Estimate(shape, models, models * (not stage.after and len(stage.needs) == 1))
             elif isinstance(spec, RunSpec):

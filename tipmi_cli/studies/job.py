@@ -15,6 +15,7 @@ from tipmi_cli.errors import Failure, UserError
 from tipmi_cli.spec import ComputeSpec
 from tipmi_cli.store.manifest import WEIGHTS_FILE, read_manifest
 from tipmi_cli.studies.stages import Stage
+from tipmi_cli.targets.kinds import target_of
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def validation_figures(grid: list[Stage]) -> dict[Stage, tuple[str, float]]:
     Rivals are judged alike, so all go by the paper's rule if one has no balanced AUROC.
     """
     finished = {run: _details(run) for run in grid if run.is_done()}
-    balanced = all(details["validation"].get("balanced_auroc") is not None for details in finished.values())
+    balanced = all(_figure(details, BALANCED)[1] is not None for details in finished.values())
     figures = {}
     for run, details in finished.items():
         rule = run.rule if balanced or run.rule != BALANCED else run.own_rule
@@ -101,17 +102,20 @@ def selected(grid: list[Stage]) -> Stage | None:
 
     def merit(run: Stage) -> tuple[float, float]:
         name, value = figures[run]
-        return -value if name == "MSE" else value, _details(run)["validation"]["auroc"]
+        return -value if name == "MSE" else value, _figure(_details(run), "auroc")[1]
 
     return max(figures, key=merit, default=None)
 
 
 def _figure(details: dict[str, Any], rule: str) -> tuple[str, float]:
-    """Without mediators in validation, an MBM's is its AUROC."""
+    """In a rule, AUROC stands for the target's own metric. That is an MBM's too, without mediators in validation."""
     if rule == "mediator" and (quality := details["mediator_quality"])["value"] is not None:
         return quality["measure"], quality["value"]
     name = "auroc" if rule == "mediator" else rule.replace("-", "_")
-    return name, details["validation"][name]
+    name = name.replace("auroc", target_of(details).metric)
+    if rule != BALANCED and details["validation"][name] is None:
+        raise UserError(f"`select: {rule}` needs classes or grades. Take {BALANCED} or auroc.")
+    return name, details["validation"].get(name)
 
 
 def _details(run: Stage) -> dict[str, Any]:

@@ -15,8 +15,10 @@ from tipmi_cli.evaluation.figures import Panel, slices, write_figure
 from tipmi_cli.evaluation.measures import notes_on, smallest_cell
 from tipmi_cli.evaluation.page import Section, with_spread, write_page, write_tables
 from tipmi_cli.evaluation.report import (
+    AS_THEY_COME,
     LEGEND,
     ROBUSTNESS,
+    TEACHER,
     group_table,
     headlines,
     sample_section,
@@ -32,12 +34,14 @@ from tipmi_cli.studies.file import Study
 from tipmi_cli.studies.job import selected, validation_figures
 from tipmi_cli.studies.plan import Trial
 from tipmi_cli.studies.pooled import pooled_table, short_table
+from tipmi_cli.targets.base import METRICS
 
 KEYS = ["source", "setting", "method"]
-TEACHER = ["teacher_auroc_train", "teacher_auroc_test", "teacher_gap"]
-FIGURES = [*ROBUSTNESS, "auroc_test", "risk_gap", "conditional_mmd", *TEACHER]
+OF_TEACHERS = [*TEACHER, "teacher_gap"]
+FIGURES = [*ROBUSTNESS, *AS_THEY_COME, "mae", "rmse", "risk_gap", "conditional_mmd", *OF_TEACHERS]
+ENDS = ("low", -1), ("high", 1)
 POOLING = (
-    "AUROC over the test rows of all the folds or sites, and of each, with the difference from a reference. Brackets "
+    "The test rows of all the folds or sites, and of each, with the difference from a reference. Brackets "
     "hold 95% intervals from one bootstrap over groups, which every method meets."
 )
 
@@ -55,7 +59,7 @@ def summarise(
         parameters=runs.groupby(KEYS, sort=False)["parameters"].max().to_numpy(),
         smallest_cell=groups.groupby(KEYS, sort=False)["examples"].agg(smallest_cell).to_numpy(),
     )
-    curves = _means(shifts, [*KEYS, *shifts.filter(regex=r"^p_v\d+$")], ["auroc"])
+    curves = _means(shifts, [*KEYS, *shifts.filter(regex=r"^p_v\d+$")], list(METRICS))
     # An observed shortcut's training value differs by seed, and a mean over some seeds would not lie on the curve.
     curves = curves.merge(summary[[*KEYS, "seeds"]])
     datasets = {(trial.source, trial.setting): trial.prepare.output for trial in reversed(trials)}
@@ -66,12 +70,13 @@ def summarise(
         dataset = Dataset(datasets[source, setting])
         shown.setdefault(source, dataset)
         tested, title = scored_rows(dataset, dataset.select("test")), f"{source}, {setting}"
-        trained_at = shifts_of(tested, dataset.rows.iloc[dataset.select("train")]).trained_at
+        metric = dataset.target.metric
+        trained_at = shifts_of(tested.parts[0][1], dataset.rows.iloc[dataset.select("train")]).trained_at
         own = curves[(curves["source"] == source) & (curves["setting"] == setting)]
-        own = own.assign(auroc_low=own["auroc"] - own["auroc_se"], auroc_high=own["auroc"] + own["auroc_se"])
-        panels += slices(own, "method", trained_at, title)
+        own = own.assign(**{f"{metric}_{end}": own[metric] + sign * own[f"{metric}_se"] for end, sign in ENDS})
+        panels += slices(own, "method", trained_at, metric, title)
         notes = [*notes, *(f"{title}: {note}" for note in notes_on(tested))]
-        by_group.append(Section(f"Accuracy by group: {title}", table=_group_means(rows, dataset)))
+        by_group.append(Section(f"By group: {title}", table=_group_means(rows, dataset)))
 
     short = _short(summary, headlines(summary)).join(summary[sizes(summary)])
     figure = write_figure(panels, folder / "shifts")
@@ -81,11 +86,12 @@ def summarise(
     sections = [
         *[Section("Every row tested once", POOLING, shortened)] * bool(len(pooled)),
         Section("Summary", f"Means over seeds, with standard errors. {LEGEND}", short),
-        *[Section("AUROC under shift", "Bands are standard errors; dashes mark training.", figure=figure)]
-        * bool(figure),
+        *[Section("Under shift", "Bands are standard errors; dashes mark training.", figure=figure)] * bool(figure),
         *by_group,
         Section(
-            "Teachers", "How well the mediator predicts the label.", _short(summary.dropna(subset=TEACHER[0]), TEACHER)
+            "Teachers",
+            "How well the mediator predicts the label.",
+            _short(summary[summary.filter(TEACHER).notna().any(axis=1)], OF_TEACHERS),
         ),
         Section(
             "Selected runs",
@@ -162,6 +168,7 @@ def _of_selected(trials: list[Trial], selection: pd.DataFrame, name: str) -> pd.
 
 
 def _means(table: pd.DataFrame, keys: list[str], figures: list[str]) -> pd.DataFrame:
+    figures = [name for name in figures if name in table]
     by_seed = table.astype(dict.fromkeys(figures, float)).groupby([*keys, "seed"], sort=False, dropna=False)
     # Folds share their training rows, so they are averaged first and do not count as seeds.
     grouped = by_seed[figures].mean(skipna=False).reset_index().groupby(keys, sort=False, dropna=False)
@@ -174,14 +181,19 @@ def _means(table: pd.DataFrame, keys: list[str], figures: list[str]) -> pd.DataF
 
 
 def _short(summary: pd.DataFrame, figures: list[str]) -> pd.DataFrame:
-    filled = {name: with_spread(summary, name, f"{name}_se") for name in figures if summary[name].notna().any()}
+    filled = {
+        name: with_spread(summary, name, f"{name}_se") for name in summary.filter(figures).dropna(axis=1, how="all")
+    }
     return summary[[*KEYS, "seeds"]].assign(**filled)
 
 
 def _group_means(rows: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
     cell = ["label", *dataset.shortcuts]
     # Undo the apostrophe that guarded a label such as "=A" in the CSV files.
-    words = [*dataset.classes, *(value for shortcut in dataset.shortcuts.values() for value in shortcut.values)]
+    words = [
+        *dataset.counts()["class"],
+        *(value for shortcut in dataset.shortcuts.values() for value in shortcut.values),
+    ]
     rows = rows.replace({f"'{word}": word for word in words if f"'{word}" not in words})
     by_cell = rows.groupby(cell, sort=False)
     pooled = rows.assign(examples=by_cell["examples"].transform("mean"), small=by_cell["small"].transform("any"))

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,7 @@ class Reading:
     match_case: bool = False
     numbers: Sequence[str] = ()
     categories: Sequence[str] = ()
+    run_order: Literal["columns", "rows"] | None = None
 
 
 def plain(text: str) -> str:
@@ -98,20 +100,20 @@ def report_totals(table: pd.DataFrame, used: Sequence[str], problems: Problems) 
 
 
 def as_cells(frame: pd.DataFrame) -> pd.DataFrame:
-    """Any frame as stripped text, with its rows numbered from 1."""
+    """Any frame as text without trailing spaces, with its rows numbered from 1."""
     columns = {}
     for name, values in frame.items():
         if values.dtype.kind in "fO" and not isinstance(values.dtype, pd.StringDtype):
             cells = pd.Series([as_cell(value) for value in values.to_numpy()], values.index, "str")
         else:
-            cells = values.astype(str).str.strip()
+            cells = values.astype(str).str.rstrip()
         columns[str(name)] = cells.where(values.notna(), "")
     return pd.DataFrame(columns).set_axis(np.arange(1, len(frame) + 1))
 
 
 def as_cell(value: object) -> str:
     """The number 1.125 becomes `1.1250`, so that its point cannot be taken for a mark of thousands."""
-    text = str(value).strip()
+    text = str(value).rstrip()
     two_way = text[-4:-3] == "." and isinstance(value, float | np.floating) and 1 <= abs(float(value)) < 1000
     return text + "0" * two_way
 

@@ -15,12 +15,12 @@ from xml.etree.ElementTree import ParseError
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from tipmi_cli.errors import UserError
 from tipmi_cli.progress import track
 from tipmi_cli.tables import records
 from tipmi_cli.tables.cells import as_cells
+from tipmi_cli.tables.columnar import PACKED, Packed, read_columnar, read_folder
 from tipmi_cli.tables.delimited import lines, read_delimited
 from tipmi_cli.tables.records import check_shape, check_size, find_columns
 
@@ -28,19 +28,24 @@ DAMAGE = (OSError, EOFError, KeyError, ValueError, ParseError, pa.ArrowException
 
 
 def read_table(
-    path: Path | pd.DataFrame, required: Sequence[str] = (), encoding: str | None = None, errors: str = "strict"
+    path: Path | pd.DataFrame,
+    required: Sequence[str] = (),
+    encoding: str | None = None,
+    errors: str = "strict",
+    indented: str | None = None,
 ) -> pd.DataFrame:
     """Every cell as stripped text, "" if empty, without empty rows, indexed by the row numbers of a spreadsheet.
 
     `find_column` will find each of `required`. `attrs` has the table's name as `file`, and the `folder` that paths in
-    it start from. `encoding` is None, for UTF-8, where a command has no --encoding.
+    it start from. `encoding` is None, for UTF-8, where a command has no --encoding. The column `indented` keeps its
+    leading spaces.
     """
     if isinstance(path, pd.DataFrame):
-        table = frame_cells(path, encoding)
+        table = frame_cells(path, encoding, indented)
         table = table[(table != "").any(axis=1)]
     else:
-        table = _file(path, required, encoding, errors)
-        table.attrs |= {"file": str(path), "folder": path.parent}
+        table = _unindented(_file(path, required, encoding, errors), indented)
+        table.attrs |= {"file": str(path), "folder": path if path.is_dir() else path.parent}
     if len(table.columns):
         find_columns(table, required)
     if table.empty:
@@ -48,22 +53,31 @@ def read_table(
     return table
 
 
-def frame_cells(frame: pd.DataFrame, encoding: str | None) -> pd.DataFrame:
+def frame_cells(frame: pd.DataFrame, encoding: str | None, indented: str | None = None) -> pd.DataFrame:
     """An index with a name counts as a column."""
     if encoding not in (None, "utf-8"):
         raise UserError("--encoding is for text files, and the table is a DataFrame. Leave it out.")
     if frame.columns.has_duplicates:
         raise UserError(f"The table has two columns named {frame.columns[frame.columns.duplicated()][0]!r}.")
     named = [name for name in frame.index.names if name is not None and name not in frame]
-    table = as_cells(frame.reset_index(named) if named else frame)
+    for name, cells in frame.head(1).items():
+        if any(isinstance(it, dict) and "bytes" in it for it in cells):
+            raise UserError(f"{name!r} holds images' bytes. Pass the path of their Parquet file or saved dataset.")
+    table = _unindented(as_cells(frame.reset_index(named) if named else frame), indented)
     table.attrs = {"file": "The table", "folder": Path()}
     return table
 
 
+def _unindented(table: pd.DataFrame, kept: str | None) -> pd.DataFrame:
+    for name in table.columns.difference([kept] if kept else []):
+        if pc.any(pc.utf8_is_space(pc.utf8_slice_codeunits(pa.array(table[name], pa.large_string()), 0, 1))).as_py():
+            table[name] = table[name].str.lstrip()
+    return table
+
+
 def _file(path: Path, required: Sequence[str], encoding: str | None, errors: str) -> pd.DataFrame:
-    if not path.is_file():
+    if not (path.is_file() or path.is_dir()):
         raise UserError(f"{path} is not a file. Give the path of a CSV, TSV, xlsx, Parquet or JSON Lines table.")
-    check_size(path, path.stat().st_size)
     try:
         return _read(path, required, encoding or "utf-8", errors)
     except UnicodeError:
@@ -72,7 +86,10 @@ def _file(path: Path, required: Sequence[str], encoding: str | None, errors: str
             f"{path} is not {(encoding or 'utf-8').upper()} text. Save it as CSV UTF-8{flag if encoding else ''}."
         ) from None
     except DAMAGE as error:
-        cause = getattr(error, "strerror", None) or f"it is damaged, cut off or not a {path.suffix} file"
+        cause = (
+            getattr(error, "strerror", None)
+            or f"it is damaged, cut off or not a {path.suffix or "saved dataset's"} file"
+        )
         raise UserError(f"{path} cannot be read: {cause}. Save it again, as CSV UTF-8 or as xlsx.") from error
 
 
@@ -80,14 +97,19 @@ def _read(path: Path, required: Sequence[str], encoding: str, errors: str) -> pd
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in (".xls", ".ods", ".numbers"):
         raise UserError(f"{path} is in a format that tipmi does not read. Save it as xlsx or as CSV UTF-8.")
-    if suffix in (".xlsx", ".xlsm", ".parquet", ".pq") and encoding != "utf-8":
+    if (suffix in (".xlsx", ".xlsm", ".parquet", ".pq") or path.is_dir()) and encoding != "utf-8":
         raise UserError(f"--encoding is for text files, and {path} is none. Leave it out.")
+    if path.is_dir():
+        whole, is_split = read_folder(path)
+        (table := _filled_rows(whole)).attrs = {"is_split": is_split}
+        return table
+    if suffix in (".parquet", ".pq"):
+        return _filled_rows(read_columnar(path, path.name))
+    check_size(path, path.stat().st_size)
     if suffix in (".xlsx", ".xlsm"):
         from tipmi_cli.tables.workbooks import read_workbook
 
         return read_workbook(path, required)
-    if suffix in (".parquet", ".pq"):
-        return _filled_rows(_parquet(path))
     with _open(path, encoding, errors) as file:
         if suffix in (".jsonl", ".ndjson", ".json"):
             return _filled_rows(_json_lines(path, file))
@@ -110,24 +132,6 @@ def _open(path: Path, encoding: str, errors: str) -> TextIO:
 def _filled_rows(frame: pd.DataFrame) -> pd.DataFrame:
     cells = as_cells(frame)
     return cells[(cells != "").any(axis=1)]
-
-
-def _parquet(path: Path) -> pd.DataFrame:
-    metadata = pq.read_metadata(path)
-    check_shape(path, metadata.num_rows, metadata.num_columns)
-    check_size(path, sum(metadata.row_group(at).total_byte_size for at in range(metadata.num_row_groups)))
-    # The file holds a repeated text once, so its full size is counted before it is spelled out.
-    with pq.ParquetFile(path, read_dictionary=[column.path for column in metadata.schema]) as file:
-        table = file.read()
-    size, columns = 0, {}
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if pa.types.is_dictionary(column.type):
-            size += sum(pc.sum(pc.binary_length(it.dictionary).take(it.indices)).as_py() or 0 for it in column.chunks)
-            check_size(path, size)
-            column = column.cast(column.type.value_type)
-        exact = pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
-        columns[name] = (column.cast(pa.string()) if exact else column).to_pandas()
-    return pd.DataFrame(columns)
 
 
 def _json_lines(path: Path, file: TextIO) -> pd.DataFrame:
@@ -156,6 +160,8 @@ def locate(cells: Iterable[str], folder: Path) -> list[Path]:
         return names
 
     def find(cell: str) -> Path:
+        if PACKED.fullmatch(cell) and (packed := Packed(folder, cell)).is_file():
+            return packed
         written = folder / cell.strip('"').replace("\\", "/")
         if os.path.exists(written):
             return written

@@ -89,7 +89,12 @@ def decimal_marks(table: pd.DataFrame, columns: Mapping[str, Numerals], known: M
 
 
 def read_numerals(
-    numerals: Numerals, mark: str | None, problems: Problems, training: bool = False, dtype: type = np.float32
+    numerals: Numerals,
+    mark: str | None,
+    problems: Problems,
+    training: bool = False,
+    dtype: type = np.float32,
+    remedy: str = "",
 ) -> np.ndarray:
     """NaN for gaps. With `training`, messages name the options of `prepare custom`."""
     cells = numerals.cells
@@ -104,7 +109,8 @@ def read_numerals(
     readable = np.abs(values) <= float(np.finfo(np.float32).max)
     if not readable.all():
         wanted = f"number in {numerals.unit}" if numerals.unit else "number"
-        remedy = "For a gap, leave the cell empty." + " For categories, name the column in --categories." * training
+        categories = " For categories, name the column in --categories." * training
+        remedy = remedy or f"For a gap, leave the cell empty.{categories}"
         for row, cell in cells[~readable & ~is_gap(cells) & ~report_errors(cells, problems)].items():
             problems.add(row, f"{cell[:40]!r} in {cells.name!r} is not a usable {wanted}. {remedy}")
     return np.where(readable, values, np.nan).astype(dtype)

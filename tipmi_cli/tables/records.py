@@ -84,7 +84,7 @@ def build_table(path: Path, header: list[str], records: Iterable[Record], requir
         check_shape(path, len(numbers), width)
         check_size(path, size := size + sum(map(len, cells)))
         by_column = np.arange(len(cells)).reshape(-1, width).T.ravel()
-        flat = pc.utf8_trim_whitespace(pa.array(cells, pa.large_string())).take(by_column)
+        flat = pc.utf8_rtrim_whitespace(pa.array(cells, pa.large_string())).take(by_column)
         for position, part in enumerate(parts):
             part.append(flat.slice(position * len(batch), len(batch)))
     columns: dict[str, Any] = {}

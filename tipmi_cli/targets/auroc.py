@@ -52,15 +52,6 @@ def weighted_aurocs(probabilities: np.ndarray, labels: np.ndarray, weights: np.n
     return np.mean(aurocs, axis=0)
 
 
-def balanced_auroc(probabilities: np.ndarray, labels: np.ndarray, settings: np.ndarray) -> float | None:
-    """With every setting equally common in each class; None if no setting has rows of every class."""
-    sizes = np.zeros((probabilities.shape[1], settings.max() + 1))
-    np.add.at(sizes, (labels, settings), 1)
-    # A setting that lacks a class cannot be made independent of the label.
-    weights = sizes.all(0)[settings] * sizes.sum(1)[labels] / sizes[labels, settings]
-    return weighted_aurocs(probabilities, labels, weights[:, None]).item() if weights.any() else None
-
-
 def _cell_aurocs(
     scores: np.ndarray, cells: np.ndarray, shares: np.ndarray, members: sparse.csr_array, count: int
 ) -> np.ndarray:

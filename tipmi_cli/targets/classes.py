@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from tipmi_cli.errors import some
-from tipmi_cli.targets.auroc import weighted_aurocs
+from tipmi_cli.targets.auroc import macro_auroc, shifted_aurocs, weighted_aurocs
+from tipmi_cli.targets.base import LABEL_MARGIN, Cells, Question, Target
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -16,22 +17,21 @@ if TYPE_CHECKING:
 
 CALIBRATION_BINS = 10
 MOST_ADJUSTMENT = 2.0
+LEAST_PROBABILITY = 1e-300
+ROUNDING = 0.02
+"""How far another program's probabilities may miss a sum of 1."""
+SEEN = "Share of examples where it is so"
 
 
 @dataclass(frozen=True)
-class Classes:
+class Classes(Target):
     """One class for each row, as an index into `names`. A network gives a logit for each class."""
 
-    names: list[str]
+    has_classes = True
 
     @property
-    def outputs(self) -> int:
-        return len(self.names)
-
-    @property
-    def positive(self) -> str | None:
-        """The class to detect, if there is one. Ties to a shortcut, and so shifts, are stated for it."""
-        return None
+    def output_names(self) -> list[str]:
+        return self.names
 
     @property
     def scored(self) -> list[int]:
@@ -41,34 +41,89 @@ class Classes:
     def __str__(self) -> str:
         return f"{self.outputs} classes: {some(self.names, 12)}"
 
-    def loss(self, logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
+    def questions(self, outcomes: np.ndarray, logits: np.ndarray) -> list[Question]:
+        return [Question(self.names, outcomes, logits, np.zeros((len(outcomes), 0)))]
+
+    def design(self, outcomes: np.ndarray) -> np.ndarray:
+        return np.eye(self.outputs)[outcomes]
+
+    def as_logits(self, outcomes: np.ndarray, margin: float = LABEL_MARGIN) -> np.ndarray:
+        return margin * np.eye(self.outputs, dtype=np.float32)[outcomes]
+
+    def centred[Logits: (np.ndarray, Tensor)](self, logits: Logits) -> Logits:
+        return centred(logits)
+
+    def loss(self, logits: Tensor, outcomes: Tensor, reduction: str = "mean") -> Tensor:
         from torch.nn.functional import cross_entropy
 
-        return cross_entropy(logits, labels, reduction=reduction)
+        return cross_entropy(logits, outcomes, reduction=reduction)
+
+    def smoothed_loss(self, logits: Tensor, outcomes: Tensor, smoothing: float) -> Tensor:
+        from torch.nn.functional import cross_entropy
+
+        return cross_entropy(logits, outcomes, label_smoothing=smoothing)
 
     def link(self, logits: np.ndarray) -> np.ndarray:
-        """Probabilities, in float64 so that confident scores do not tie at 1."""
         raised = np.exp(logits.astype(np.float64) - logits.max(axis=1, keepdims=True))
         return raised / raised.sum(axis=1, keepdims=True)
 
+    def exported(self, logits: Tensor) -> dict[str, Tensor]:
+        return {"probabilities": logits.softmax(dim=1), "logits": logits}
+
+    def are_scores(self, outputs: np.ndarray) -> np.ndarray:
+        sums = (outputs.shape[1] == 1) | (abs(outputs.sum(1) - 1) <= ROUNDING)
+        return sums & ((outputs >= 0) & (outputs <= 1)).all(1)
+
+    def from_outputs(self, outputs: np.ndarray, are_scores: bool) -> np.ndarray:
+        """A lone output is the second class's."""
+        outputs = outputs.astype(float)
+        if outputs.shape[1] == 1:
+            outputs = np.hstack([1 - outputs if are_scores else 0 * outputs, outputs])
+        return np.log(outputs.clip(LEAST_PROBABILITY)) if are_scores else outputs
+
     def choose_decision(
-        self, logits: np.ndarray, labels: np.ndarray, training_labels: np.ndarray, sensitivity: float | None
+        self, logits: np.ndarray, outcomes: np.ndarray, training_outcomes: np.ndarray, sensitivity: float | None
     ) -> dict[str, Any]:
-        """What `decide` goes by, from the validation rows."""
-        return {"threshold": None, "offsets": choose_offsets(logits, labels, training_labels)}
+        return {"threshold": None, "offsets": choose_offsets(logits, outcomes, training_outcomes)}
 
-    def decide(self, probabilities: np.ndarray, decision: Mapping[str, Any]) -> np.ndarray:
-        return (probabilities * np.exp(decision.get("offsets") or 0)).argmax(axis=1)
+    def decide(self, scores: np.ndarray, decision: Mapping[str, Any]) -> np.ndarray:
+        return (scores * np.exp(decision.get("offsets") or 0)).argmax(axis=1)
 
-    def score_columns(self, probabilities: np.ndarray) -> dict[str, np.ndarray]:
-        return {f"score_{name}": probabilities[:, index] for index, name in enumerate(self.names)}
+    def predictions(self, scores: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
+        return {"prediction": np.array(self.names)[predicted]} | dict(zip(self.score_names, scores.T, strict=True))
+
+    def measure(
+        self, scores: np.ndarray, predicted: np.ndarray, outcomes: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        return weighted_aurocs(scores, outcomes, weights)
+
+    def figure(self, scores: np.ndarray, outcomes: np.ndarray) -> float:
+        return macro_auroc(scores, outcomes) if len(np.unique(outcomes)) > 1 else np.nan
+
+    def shifted(
+        self, scores: np.ndarray, predicted: np.ndarray, outcomes: np.ndarray, cells: Cells, weights: np.ndarray
+    ) -> np.ndarray:
+        return shifted_aurocs(scores, cells.labels, cells.settings, cells.shifts, weights)
+
+    def calibration(self, scores: np.ndarray, outcomes: np.ndarray) -> pd.DataFrame:
+        claimed, event = self.claimed(scores), f"of {self.positive}" if self.positive else "of the likeliest class"
+        said = scores[np.arange(len(scores)), claimed]
+        return pd.DataFrame({f"Probability {event}": said, SEEN: outcomes == claimed})
+
+    def mistakes(self, scores: np.ndarray, outcomes: np.ndarray, count: int) -> dict[int, str]:
+        rows, called = np.argsort(scores[np.arange(len(scores)), outcomes], kind="stable"), scores.argmax(1)
+        return {
+            at: f"{self.names[outcomes[at]]}, called {self.names[called[at]]} ({scores[at].max():.0%})"
+            for at in rows[called[rows] != outcomes[rows]][:count]
+        }
 
     def figures(
-        self, probabilities: np.ndarray, predicted: np.ndarray, labels: np.ndarray, weights: np.ndarray
+        self, scores: np.ndarray, predicted: np.ndarray, outcomes: np.ndarray, weights: np.ndarray
     ) -> dict[str, float]:
-        """On weighted rows, as means over the classes present. What the rows cannot define is NaN."""
+        """Means over the classes present."""
         from sklearn.metrics import average_precision_score
 
+        probabilities, labels = scores, outcomes
         actual, claimed = np.bincount(labels, weights, self.outputs), np.bincount(predicted, weights, self.outputs)
         right, present = np.bincount(labels, weights * (predicted == labels), self.outputs), np.flatnonzero(actual)
         figures = {"auroc": np.nan, "auprc": np.nan}
@@ -98,9 +153,15 @@ class Classes:
 class TwoClasses(Classes):
     """The second is positive, and is predicted from a threshold up."""
 
+    has_threshold = True
+
     @property
     def positive(self) -> str:
         return self.names[1]
+
+    @property
+    def sides(self) -> np.ndarray:
+        return np.array([0.0, 1.0])
 
     @property
     def scored(self) -> list[int]:
@@ -110,15 +171,22 @@ class TwoClasses(Classes):
         return f"Positive class: {self.positive}, against {self.names[0]}"
 
     def choose_decision(
-        self, logits: np.ndarray, labels: np.ndarray, training_labels: np.ndarray, sensitivity: float | None
+        self, logits: np.ndarray, outcomes: np.ndarray, training_outcomes: np.ndarray, sensitivity: float | None
     ) -> dict[str, Any]:
-        return {"threshold": choose_threshold(self.link(logits)[:, 1], labels, sensitivity), "offsets": None}
+        return {"threshold": choose_threshold(self.link(logits)[:, 1], outcomes, sensitivity), "offsets": None}
 
-    def decide(self, probabilities: np.ndarray, decision: Mapping[str, Any]) -> np.ndarray:
-        return (probabilities[:, 1] >= decision["threshold"]).astype(np.int64)
+    @property
+    def plain_decision(self) -> dict[str, Any]:
+        return {"threshold": 0.5, "offsets": None}
 
-    def score_columns(self, probabilities: np.ndarray) -> dict[str, np.ndarray]:
-        return {"score": probabilities[:, 1]}
+    def decide(self, scores: np.ndarray, decision: Mapping[str, Any]) -> np.ndarray:
+        return (scores[:, 1] >= decision["threshold"]).astype(np.int64)
+
+    def score_columns(self, scores: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
+        return {"score": scores[:, 1], "prediction": predicted}
+
+    def read_scores(self, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        return np.column_stack([1 - table["score"], table["score"]]), table["prediction"].to_numpy()
 
     def _rates(self, right: np.ndarray, actual: np.ndarray, claimed: np.ndarray) -> dict[str, float]:
         return {"sensitivity": right[1] / actual[1], "specificity": right[0] / actual[0]}
@@ -127,13 +195,13 @@ class TwoClasses(Classes):
         return np.ones(len(probabilities), int)
 
 
-def target_of(names: list[str]) -> Classes:
+def classes_of(names: list[str]) -> Classes:
     return (TwoClasses if len(names) == 2 else Classes)(names)
 
 
-def within(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """`values` [N, K], less the mean of each row's class."""
-    return values - pd.DataFrame(values).groupby(labels).transform("mean").to_numpy()
+def centred(logits: Any) -> Any:
+    """Adding a constant to all of a row's logits changes no probability, so losses on logits ignore it."""
+    return logits - logits.mean(-1)[..., None]
 
 
 def squared_errors(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:

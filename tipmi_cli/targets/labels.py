@@ -1,73 +1,158 @@
-"""From a column of labels to classes, with the positive one second."""
+"""Several labels, each present, absent or not known. A network gives a logit for each, and a gap teaches nothing."""
 
-import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import compress
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
-from tipmi_cli.errors import UserError, some
-from tipmi_cli.tables.cells import find_value, plain, words
+from tipmi_cli.errors import some
+from tipmi_cli.targets.base import GAP, LABEL_MARGIN, OUTCOME_PREFIX, Part, Question, Target, two_sided
+from tipmi_cli.targets.classes import LEAST_PROBABILITY, SEEN, TwoClasses, choose_threshold
 
-MAX_CLASSES = 1000
-# Words that settle which of two classes is positive where name order would not.
-POSITIVE_WORDS = re.compile(r"yes|true|pos|positi(ve?|vo|f)|present|abnormal|malignant|ja|oui|s[ií]")
-NEGATIVE_WORDS = re.compile(
-    r"false|neg|negati(ve?|vo|f)|absent|none|nil|never|nein|normal|healthy|controls?|ctrl|b[eé]nign[eo]?|b[eé]nin"
-    r"|n(a?evus|a?evi|v)|unremarkable|clear|intact|low|other|rest|background|placebo|sham|wt|wild(type)?"
-)
-NEGATIONS = {"no", "not", "non", "without", "free", "kein", "keine", "nicht", "sans", "sin"}
-NEGATING_PREFIXES = ("no", "non", "not", "un", "in", "a")
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
-def code_labels(labels: pd.Series, positive: str | None) -> tuple[pd.Series, list[str]]:
-    """Each row's class and the classes' names, from unified labels. `positive` becomes class 1, against the rest."""
-    classes = _classes(labels)
-    if positive is None:
-        classes = _negative_first(*classes) if len(classes) == 2 else classes
-        return labels.map({name: at for at, name in enumerate(classes)}), classes
-    chosen = find_value(positive, classes)
-    if chosen is None:
-        raise UserError(f"--positive {positive} is not a value of {labels.name!r}, which has {some(classes, 10)}.")
-    classes.remove(chosen)
-    return (labels == chosen).astype(int), [classes[0] if len(classes) == 1 else f"not {chosen}", chosen]
+@dataclass(frozen=True)
+class Labels(Target):
+    """Outcomes are [N, labels] of 0, 1 and NaN. Rows are labelled by the first: absent, present, and perhaps a gap."""
+
+    columns: list[str]
+    values: list[list[str]]
+    """Each column's words for absent and for present."""
+
+    kind = "labels"
+    tied_to = "the first label"
+    has_threshold = True
+
+    def __str__(self) -> str:
+        named = (f"{column} ({own[1]})" for column, own in zip(self.columns, self.values, strict=True))
+        return f"{self.outputs} labels, each with its positive value: {some(named, 20)}"
+
+    @property
+    def output_names(self) -> list[str]:
+        return self.columns
+
+    @property
+    def sides(self) -> np.ndarray:
+        return np.array([0, 1, 0.5])[: len(self.names)]
+
+    @property
+    def required(self) -> list[str]:
+        return self.names[:2]
+
+    def class_names(self, at: int) -> list[str]:
+        return [f"{self.columns[at]}: {value}" for value in self.values[at]]
+
+    def outcomes(self, rows: pd.DataFrame) -> np.ndarray:
+        return rows[[OUTCOME_PREFIX + name for name in self.columns]].to_numpy(np.float32)
+
+    def strata(self, outcomes: np.ndarray) -> np.ndarray:
+        """Each row's rarest finding."""
+        present = outcomes == 1
+        return np.where(present.any(1), np.where(present, present.sum(0), np.inf).argmin(1), -1)
+
+    def parts(self, labels: np.ndarray, outcomes: np.ndarray) -> list[Part]:
+        parts = []
+        for at, column in enumerate(outcomes.T):
+            own = column[known := ~np.isnan(column)].astype(np.int64)
+            parts.append(Part(TwoClasses(self.class_names(at)), known, own, own, self.columns[at], at))
+        return parts
+
+    def questions(self, outcomes: np.ndarray, logits: np.ndarray) -> list[Question]:
+        labels, signs = np.nan_to_num(outcomes, nan=GAP).astype(int), np.nan_to_num(outcomes - 0.5)
+        return [
+            Question(self.class_names(at), labels[:, at], two_sided(logits[:, at]), np.delete(signs, at, axis=1))
+            for at in range(self.outputs)
+        ]
+
+    def design(self, outcomes: np.ndarray) -> np.ndarray:
+        gaps = np.isnan(outcomes)
+        return np.hstack([np.ones((len(outcomes), 1)), outcomes == 1, gaps[:, gaps.any(0)]])
+
+    def as_logits(self, outcomes: np.ndarray, margin: float = LABEL_MARGIN) -> np.ndarray:
+        return margin * (2 * outcomes - 1)
+
+    def loss(self, logits: Tensor, outcomes: Tensor, reduction: str = "mean") -> Tensor:
+        from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+
+        wanted = outcomes.nan_to_num().to(logits.dtype)
+        losses = (cross_entropy(logits, wanted, reduction="none") * ~outcomes.isnan()).sum(1)
+        return losses.mean() if reduction == "mean" else losses
+
+    def smoothed_loss(self, logits: Tensor, outcomes: Tensor, smoothing: float) -> Tensor:
+        return self.loss(logits, outcomes * (1 - smoothing) + smoothing / 2)
+
+    def link(self, logits: np.ndarray) -> np.ndarray:
+        from scipy.special import expit
+
+        return expit(logits.astype(np.float64))
+
+    def exported(self, logits: Tensor) -> dict[str, Tensor]:
+        return {"probabilities": logits.sigmoid(), "logits": logits}
+
+    def are_scores(self, outputs: np.ndarray) -> np.ndarray:
+        return ((outputs >= 0) & (outputs <= 1)).all(1)
+
+    def from_outputs(self, outputs: np.ndarray, are_scores: bool) -> np.ndarray:
+        own = outputs.astype(float)
+        return np.log(own.clip(LEAST_PROBABILITY) / (1 - own).clip(LEAST_PROBABILITY)) if are_scores else own
+
+    def choose_decision(
+        self, logits: np.ndarray, outcomes: np.ndarray, training_outcomes: np.ndarray, sensitivity: float | None
+    ) -> dict[str, Any]:
+        """A label that lacks a class in validation gets its share of the training rows, which is about as balanced."""
+        scores, shares = self.link(logits), np.nanmean(training_outcomes, axis=0).tolist()
+        thresholds = [
+            choose_threshold(part.scores(scores)[:, 1], part.labels, sensitivity) if _has_both(part) else share
+            for part, share in zip(self.parts(outcomes, outcomes), shares, strict=True)
+        ]
+        return {"threshold": thresholds, "offsets": None}
+
+    @property
+    def plain_decision(self) -> dict[str, Any]:
+        return {"threshold": [0.5] * self.outputs, "offsets": None}
+
+    def decide(self, scores: np.ndarray, decision: Mapping[str, Any]) -> np.ndarray:
+        return (scores >= decision["threshold"]).astype(np.int64)
+
+    def predictions(self, scores: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
+        words = np.array(["; ".join(compress(self.columns, row)) or "(none)" for row in predicted], str)
+        return {"prediction": words} | dict(zip(self.score_names, scores.T, strict=True))
+
+    def score_columns(self, scores: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
+        tables = {"score": scores, "prediction": predicted}
+        return {f"{it}_{name}": tables[it][:, at] for it in tables for at, name in enumerate(self.columns)}
+
+    def read_scores(self, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        scores, predicted = (table[[f"{it}_{name}" for name in self.columns]] for it in ("score", "prediction"))
+        return scores.to_numpy(), predicted.to_numpy()
+
+    def measure(
+        self, scores: np.ndarray, predicted: np.ndarray, outcomes: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """The mean over the labels that have both classes."""
+        each = [
+            part.target.measure(part.scores(scores), part.predicted(predicted), part.outcomes, weights[part.known])
+            for part in filter(_has_both, self.parts(outcomes, outcomes))
+        ]
+        return np.mean(each, axis=0) if each else np.full(weights.shape[1], np.nan)
+
+    def calibration(self, scores: np.ndarray, outcomes: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({"Probability of a label": scores.ravel(), SEEN: outcomes.ravel()}).dropna()
+
+    def mistakes(self, scores: np.ndarray, outcomes: np.ndarray, count: int) -> dict[int, str]:
+        errors = np.nan_to_num(abs(scores - outcomes))
+        rows = np.argsort(-errors.max(1), kind="stable")[:count]
+        return {
+            row: f"{self.class_names(at)[int(outcomes[row, at])]}, given {1 - errors[row, at]:.0%}"
+            for row, at in zip(rows, errors[rows].argmax(1), strict=True)
+            if errors[row, at] > 0.5
+        }
 
 
-def _classes(labels: pd.Series) -> list[str]:
-    """In order of number or name."""
-    classes = sorted(set(labels.unique()) - {""}, key=_order)
-    if len(classes) < 2:
-        raise UserError(f"A classifier needs two classes or more, but {labels.name!r} has {some(classes) or 'none'}.")
-    if len(classes) > min(MAX_CLASSES, max(2, len(labels) // 2)):
-        raise UserError(
-            f"--label {labels.name} has {len(classes):,} different values in {len(labels):,} rows "
-            f"({some(name[:30] for name in classes)}). Give a column of up to {MAX_CLASSES:,} classes that repeat."
-        )
-    return classes
-
-
-def _negative_first(first: str, second: str) -> list[str]:
-    signs = {first: _sign(first, second), second: _sign(second, first)}
-    if max(signs.values()) < 0:
-        raise UserError(
-            f"Both classes, {first!r} and {second!r}, sound negative. Name the one to detect with --positive."
-        )
-    return sorted(signs, key=signs.__getitem__)
-
-
-def _sign(name: str, other: str) -> int:
-    """1 if a class sounds positive and -1 if negative, by the words that the other lacks. `not normal` is positive."""
-    own, others = words(name), words(other)
-    if (name[-1] in "-\u2212\u2013" and other[-1] not in "-\u2212\u2013") or plain(name) == "n":
-        return -1
-    if (name.endswith("+") and not other.endswith("+")) or plain(name) == "y":
-        return 1
-    prefixed = bool(others) and "".join(own) in [prefix + "".join(others) for prefix in NEGATING_PREFIXES]
-    telling = [word for word in own if word not in others]
-    if prefixed or NEGATIONS.intersection(telling):
-        return 1 if any(map(NEGATIVE_WORDS.fullmatch, others if prefixed else own)) else -1
-    if any(map(POSITIVE_WORDS.fullmatch, telling)):
-        return 1
-    return -1 if any(map(NEGATIVE_WORDS.fullmatch, telling)) else 0
-
-
-def _order(name: str) -> tuple[float, str, str]:
-    return float(name) if re.fullmatch(r"[+-]?\d+(\.\d+)?", name) else float("inf"), plain(name), name
+def _has_both(part: Part) -> bool:
+    return len(np.unique(part.labels)) == 2

@@ -1,6 +1,6 @@
 """The recipes: what the options that were not given become, for data of some shape."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
 from typing import Any, Literal
@@ -39,13 +39,29 @@ class Shape:
     size: int | None = None
     all_rows: int = 0
     gpu: bool = False
+    more_mediators: tuple[str, ...] = ()
+    """The kinds of the mediator's further parts."""
 
     @staticmethod
     def of(dataset: Dataset, rows: int, gpu: bool = False) -> Shape:
         sizes = (it["preprocessing"].get("size") for it in (dataset.input, dataset.mediator) if it)
         mediator, size = dataset.mediator_kind if dataset.mediator else None, next(filter(None, sizes), None)
         recipe = dataset.manifest.details["recipe"]
-        return Shape(recipe, dataset.input["kind"], mediator, rows, size, len(dataset.rows), gpu)
+        return Shape(
+            recipe,
+            dataset.input["kind"],
+            mediator,
+            rows,
+            size,
+            len(dataset.rows),
+            gpu,
+            tuple(dataset.mediator_kinds.values())[1:],
+        )
+
+    def further_recipes(self, recipe: str) -> list[dict[str, Any]]:
+        """The settings for each further part of the mediator. The user's own are meant for the first."""
+        unset = {"batch_size": None, "max_length": None, "pretrained": None}
+        return [unset | recipe_values(recipe, replace(self, mediator=it), "mediator") for it in self.more_mediators]
 
     def read_as(self, role: Role) -> str:
         """What a network takes the input or the mediator for: image, text or numbers."""

@@ -13,7 +13,7 @@ from tipmi_cli.methods.method import KNOWN, Method, Trained, TrainingData
 from tipmi_cli.methods.runs import Model
 from tipmi_cli.methods.specs import BaselineSpec
 from tipmi_cli.models.tabular import Scaler
-from tipmi_cli.targets.classes import target_of
+from tipmi_cli.targets.classes import classes_of
 from tipmi_cli.training.trainer import Trainer
 
 STRENGTHS = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
@@ -37,7 +37,7 @@ def refit(
     subsets = min(SUBSETS, ceil(TRIAL_ROWS / (each * len(members)))) if trial else SUBSETS
     for _ in range(subsets):
         rows = np.concatenate([random.choice(own, each, replace=False) for own in members])
-        for label in target_of([""] * classes).scored:
+        for label in classes_of([""] * classes).scored:
             with warnings.catch_warnings(action="ignore"):
                 fitted = LogisticRegression(alpha=1 / strength, l1_ratio=1, solver="liblinear", random_state=seed)
                 fitted.fit(features[rows], labels[rows] == label)

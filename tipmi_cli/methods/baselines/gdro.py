@@ -28,7 +28,7 @@ class GroupDro(Grouped):
         return draw(rows, self.chances[rows], generator)
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        losses = group_means(self.target.loss(outputs, self.labels[rows], reduction="none"), self.members[rows])
+        losses = group_means(self.target.loss(outputs, self.outcomes[rows], reduction="none"), self.members[rows])
         self.log_q = (self.log_q + self.eta * (losses.detach() + self.bonus)).log_softmax(0)
         return self.log_q.exp() @ losses
 

@@ -30,7 +30,7 @@ class Irm(Grouped):
         self.spec = spec
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        labels, members = self.labels[rows], self.environments[rows]
+        labels, members = self.outcomes[rows], self.environments[rows]
         risk = group_means(self.target.loss(outputs, labels, reduction="none"), members).sum() / members.amax(0).sum()
         alpha = self.spec.alpha if self.progress >= self.spec.warm_up else 0.0
         # The authors rescale, so that a large weight does not change the size of the steps.

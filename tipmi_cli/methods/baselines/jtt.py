@@ -29,7 +29,7 @@ class Upsampled(LabelLoss):
     def validate(self, outputs: Tensor, rows: Tensor) -> Tensor:
         """The first model's errors stand in for the shortcut labels that the authors select with."""
         weights = self.weights[rows]
-        return weights @ self.target.loss(outputs, self.labels[rows], reduction="none") / weights.sum()
+        return weights @ self.target.loss(outputs, self.outcomes[rows], reduction="none") / weights.sum()
 
 
 def train(data: TrainingData, trainer: Trainer, spec: BaselineSpec) -> Trained:

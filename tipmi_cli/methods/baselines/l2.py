@@ -11,4 +11,4 @@ def train(data: TrainingData, trainer: Trainer, spec: BaselineSpec) -> Trained:
     return Trained(Model(fit_l2(data, trainer)))
 
 
-METHOD = Method(train, ROWS)
+METHOD = Method(train, ROWS, any_target=True)

@@ -5,11 +5,12 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from tipmi_cli.methods.losses import PENALTY_BATCH, LabelLoss, centred, fit_classifier, large_batches
+from tipmi_cli.methods.losses import PENALTY_BATCH, LabelLoss, fit_classifier, large_batches
 from tipmi_cli.methods.method import Method, Trained, TrainingData, embed_mediators
 from tipmi_cli.methods.runs import Model
 from tipmi_cli.methods.specs import BaselineSpec
 from tipmi_cli.metrics.kernels import kci_statistic
+from tipmi_cli.targets.classes import centred
 from tipmi_cli.training.trainer import Trainer
 
 
@@ -22,7 +23,7 @@ class Mcpm(LabelLoss):
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
         # Centred logits and one-hot labels each have a redundant column.
-        labels = one_hot(self.labels[rows], outputs.shape[1]).float()
+        labels = one_hot(self.outcomes[rows], outputs.shape[1]).float()
         statistic = kci_statistic(centred(outputs)[:, 1:], labels[:, 1:], self.mediators[rows])
         # The statistic is about 1 / B by chance, so at full weight a small batch's noise would drown the labels.
         return super().loss(outputs, rows) + self.alpha * min(1, len(rows) / PENALTY_BATCH) * statistic

@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tipmi_cli.methods.losses import Grouped, centred, fit_classifier, large_batches, stop_early
+from tipmi_cli.methods.losses import Grouped, fit_classifier, large_batches, stop_early
 from tipmi_cli.methods.method import KNOWN, Method, Trained, TrainingData
 from tipmi_cli.methods.runs import Model
 from tipmi_cli.methods.specs import BaselineSpec
 from tipmi_cli.metrics.kernels import gaussian_gram, mmd_squared, unit_spread
 from tipmi_cli.models.base import Classifier, Feed, Network
+from tipmi_cli.targets.classes import centred
 from tipmi_cli.training.trainer import Trainer
 
 SPREAD = 10.0
@@ -52,7 +53,7 @@ class Scpm(Grouped):
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
         logits, points = outputs[:, : self.target.outputs], outputs[:, self.target.outputs :]
-        return self.target.loss(logits, self.labels[rows]) + self.spec.alpha * self.penalty(points, rows)
+        return self.target.loss(logits, self.outcomes[rows]) + self.spec.alpha * self.penalty(points, rows)
 
 
 class ScaledScpm(Scpm):
@@ -68,7 +69,7 @@ class ScaledScpm(Scpm):
         penalty = self.penalty(SPREAD * unit_spread(centred(logits), slack=1), rows)
         if self.spec.on == "features":
             penalty = penalty + self.penalty(SPREAD * unit_spread(points), rows)
-        return self.target.loss(logits, self.labels[rows]) + self.spec.alpha * penalty
+        return self.target.loss(logits, self.outcomes[rows]) + self.spec.alpha * penalty
 
 
 def train(data: TrainingData, trainer: Trainer, spec: BaselineSpec) -> Trained:

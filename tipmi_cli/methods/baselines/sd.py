@@ -11,7 +11,8 @@ from tipmi_cli.training.trainer import Trainer
 def train(data: TrainingData, trainer: Trainer, spec: BaselineSpec) -> Trained:
     with followed_by(1):
         teacher = l2_model(data, trainer)
-    return Trained(Model(fit_classifier(data, trainer, LogitMatching(teacher.map(data.inputs, trainer.compute)))))
+    objective = LogitMatching(data.target, teacher.map(data.inputs, trainer.compute))
+    return Trained(Model(fit_classifier(data, trainer, objective)))
 
 
-METHOD = Method(train, ROWS, from_l2=True)
+METHOD = Method(train, ROWS, any_target=True, from_l2=True)

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from tipmi_cli.methods.losses import centred, fit_l2
+from tipmi_cli.methods.losses import fit_l2
 from tipmi_cli.methods.method import TrainingData
 from tipmi_cli.methods.plus.contexts import swapped_contexts
-from tipmi_cli.methods.soft_labels import LABEL_MARGIN
 from tipmi_cli.modalities.values import Images
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.progress import followed_by, say
+from tipmi_cli.targets.base import LABEL_MARGIN, within
 from tipmi_cli.training.trainer import Trainer
 
 MOST_RELIANCE, MOST_RELIANCE_OF_A_HEAD = 0.25, 0.75
@@ -21,8 +21,16 @@ PROBE_BATCH, PROBE_BATCHES = 32, 6
 
 
 def completed_logits(data: TrainingData) -> np.ndarray:
-    """A row without a soft label gets its class's mean. The others keep their distance from that mean."""
-    logits, labels = data.soft_labels - data.soft_labels.mean(1, keepdims=True), data.labels
+    """A row without a soft label gets its class's mean. The others keep their distance from that mean.
+
+    Of a number or several labels, the outcome itself takes the mean's place in every row, since a mediator may speak of
+    only some of the labels.
+    """
+    logits, labels = data.target.centred(data.soft_labels), data.labels
+    if not data.target.has_classes:
+        taught, stated = np.flatnonzero(~np.isnan(logits).any(1)), data.target.as_logits(data.outcomes)
+        left = np.nan_to_num(within(logits, data.given, np.intersect1d(taught, data.train)))
+        return np.nan_to_num(np.where(np.isnan(stated), logits, stated + left))
     if not np.isnan(logits[data.train]).any():
         return data.soft_labels
     own = np.eye(data.target.outputs, dtype=np.float32)
@@ -61,8 +69,8 @@ def context_reliance(probe: Classifier, data: TrainingData, trainer: Trainer, ma
     for _ in range(PROBE_BATCHES):
         objects.append(rows := random.permutation(masked)[:PROBE_BATCH])
         swapped = swapped_contexts(data.inputs, data.mediators, rows)
-        logits.append(centred(probe.map(swapped, trainer.compute)).numpy())
-    classes: np.ndarray = np.eye(data.target.outputs)[data.labels[np.stack(objects)]]
+        logits.append(data.target.centred(probe.map(swapped, trainer.compute)).numpy())
+    classes: np.ndarray = np.nan_to_num(data.target.as_logits(data.outcomes))[np.stack(objects)]
     parts: list[np.ndarray] = [classes, np.roll(classes, 1, axis=1), np.stack(logits)]
     own, context, scores = ((part - part.mean((0, 1))).ravel() for part in parts)
     of_object, of_context = np.linalg.lstsq(np.column_stack([own, context]), scores)[0]

@@ -68,11 +68,12 @@ def find_shortcuts(
 ) -> list[Found]:
     """The strongest first. Only the rows `fit` shape what is found, and every row is scored.
 
+    Among the other rows, a label may be -1 for "not known".
     `layers` are features [N, D]: the last layer's, then from the earliest on.
     The `witness` is the mediator's logits [N, classes], with NaN where there are none.
     What the columns of `known` [N, K] explain is not found again. `words` are sparse, as from `word_counts`.
     """
-    if len(fit) < FEWEST_ROWS:
+    if len(fit) < FEWEST_ROWS or len(np.unique(labels[fit])) < 2:
         return []
     fit = sample(fit)
     rows = Rows(labels[fit], groups[fit], None if witness is None else witness[fit])
@@ -130,7 +131,8 @@ def _candidates(view: np.ndarray, labels: np.ndarray, fit: np.ndarray, rows: Row
             if distinct:
                 scores = (view @ mixture.directions.mean(0)).astype(float)
                 scores[fit] = mixture.scores
-                present = mixture.evidence(scores)[:, at] + logit(shares[:, at].clip(0.02, 0.98))[labels] > 0
+                priors = np.append(logit(shares[:, at].clip(0.02, 0.98)), 0)
+                present = mixture.evidence(scores)[:, at] + priors[labels] > 0
                 present[fit] = chances[:, at] > 0.5
                 scaled = ((scores - mixture.low) / mixture.step)[:, at]
                 yield Found(scaled, present, shares[:, at], float(separation), not plain)

@@ -10,7 +10,7 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate, max_pool2d
 
 from tipmi_cli.methods.losses import LabelLoss
 from tipmi_cli.methods.method import NO_ROWS, TrainingData
-from tipmi_cli.methods.plus.suspects import class_gaps, confirmed_suspects
+from tipmi_cli.methods.plus.suspects import confirmed_suspects, strongest_gaps
 from tipmi_cli.modalities.values import Images, Store, blend
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.image import ImageBody
@@ -76,15 +76,16 @@ def scout_images(images: Images, data: TrainingData, trainer: Trainer) -> Findin
     scout = trainer.seeded(lambda: Classifier(Scout(images.size), data.target.outputs))
     body = scout.body
     assert isinstance(body, Scout)
-    trainer.fit(scout, LabelLoss(data.target, data.labels), images, data.train, NO_ROWS, "scout")
+    trainer.fit(scout, LabelLoss(data.target, data.outcomes), images, data.train, NO_ROWS, "scout")
     peaks = scout.map(images, trainer.compute, body).double().numpy()
     suspects = confirmed_suspects(peaks, data)
-    gaps = abs(class_gaps(peaks[data.train], data.labels[data.train], data.target.outputs)[0][:, suspects])
+    gaps = strongest_gaps(peaks, data.questions, data.train)[:, suspects]
     if gaps.max(initial=0) <= (LEAST_GAP_FOR_A_HEAD if trainer.settings.tune == "head" else 0):
         return Findings()
     # A detector has fired where it passes the midpoint between its weakest and its strongest class.
-    labels, training = data.labels[data.train], images.subset(data.train)
-    medians: np.ndarray = pd.DataFrame(peaks[data.train]).groupby(labels).median().to_numpy()
+    question, training = data.questions[gaps.max(1).argmax()], images.subset(data.train)
+    own = question.known(data.train)
+    medians: np.ndarray = pd.DataFrame(peaks[own]).groupby(question.labels[own]).median().to_numpy()
     levels = torch.tensor((medians.min(0) + medians.max(0)) / 2, device=trainer.compute.device)[:, None, None]
 
     def covered(batch: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The shortcuts that a student is to lose: those that the user names, completed, and those that are found."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ from tipmi_cli.modalities.properties import difference, word_counts
 from tipmi_cli.modalities.values import Images, Numbers, Texts, Values
 from tipmi_cli.models.frozen import Frozen
 from tipmi_cli.models.hub import BUILT_IN
-from tipmi_cli.targets.classes import within
+from tipmi_cli.targets.base import Question, within
 from tipmi_cli.training.trainer import Trainer
 
 FEWEST_LABELLED = 20
@@ -56,19 +56,34 @@ def known_and_found(data: TrainingData, trainer: Trainer, body: Frozen | None, s
     if columns.isna().any(axis=None):
         features = components(plain_features(data.inputs) if layers is None else np.hstack(layers), data.train)
         columns = columns.apply(_completed, args=(features, data))
-    found: list[Found] = []
-    if search and layers is not None:
-        witness = witness_logits(data.mediators, data.has_mediator, data.soft_labels, data.labels)
-        rows, words = np.arange(len(columns)), words_of(data.inputs)
-        found = find_shortcuts(layers, data.labels, data.groups, witness, rows, design(columns), words)
     said = {}
-    for number, it in enumerate(found, 1):
-        name = next(name for name in (f"found_{number}" + "_" * more for more in range(99)) if name not in columns)
-        columns[name], said[name] = (
-            pd.Categorical(it.present),
-            describe(it, data.inputs, data.labels, data.target.names),
-        )
+    if search and layers is not None:
+        rows = np.arange(len(columns))
+        witnesses = (witness_logits(data.mediators, data.has_mediator, it, rows) for it in data.questions)
+        asked = zip(data.questions, witnesses, strict=True)
+        for number, (it, words) in enumerate(
+            found_in(data.inputs, layers, asked, data.groups, rows, design(columns)), 1
+        ):
+            name = next(name for name in (f"found_{number}" + "_" * more for more in range(99)) if name not in columns)
+            columns[name], said[name] = pd.Categorical(it.present), words
     return Shortcuts(columns, said)
+
+
+def found_in(
+    inputs: Values,
+    layers: list[np.ndarray],
+    asked: Iterable[tuple[Question, np.ndarray]],
+    groups: np.ndarray,
+    fit: np.ndarray,
+    known: np.ndarray,
+) -> Iterator[tuple[Found, str]]:
+    """Each shortcut, and in words. Every question comes with its witness, and passes on what it finds as known."""
+    words = words_of(inputs)
+    for question, witness in asked:
+        explained = np.hstack([known, question.others])
+        for found in find_shortcuts(layers, question.labels, groups, witness, question.known(fit), explained, words):
+            yield found, describe(found, inputs, question.labels, question.names)
+            known = np.column_stack([known, found.present])
 
 
 def words_of(inputs: Values) -> Any:
@@ -92,7 +107,7 @@ def _completed(column: pd.Series, features: np.ndarray, data: TrainingData) -> p
     if (given := column.notna().to_numpy()).all():
         return column
     scaled = 10 * features / np.sqrt(np.square(features).sum(1).mean() + 1e-12)
-    inputs = np.hstack([scaled, np.eye(data.target.outputs)[data.labels]])
+    inputs = np.hstack([scaled, data.target.design(data.outcomes)])
     if is_quantity(column):
         return column.fillna(pd.Series(RidgeCV(np.logspace(0, 4, 9)).fit(inputs[given], column[given]).predict(inputs)))
     column = levels(column)
@@ -120,14 +135,14 @@ def surviving(
     The old detector would not do: it may have read the context, where the object shows the same camera.
     """
     rows = np.random.default_rng(0).permutation(data.train)[:PROBE_ROWS]
-    labels, folds = data.labels[rows], folds_of(data.groups[rows])
-    columns = within(design(data.shortcuts[list(names)])[rows], labels)
+    given, folds = data.given[rows], folds_of(data.groups[rows])
+    columns = within(design(data.shortcuts[list(names)])[rows], given)
 
     def told(values: Values) -> np.ndarray:
         from sklearn.linear_model import Ridge
 
         assert isinstance(values, Images | Texts)
-        features = within(body(torch.tensor(body.features(values, trainer.compute))).numpy(), labels)
+        features = within(body(torch.tensor(body.features(values, trainer.compute))).numpy(), given)
         scores = np.zeros_like(columns)
         for held in (folds == fold for fold in np.unique(folds)):
             scores[held] = Ridge().fit(features[~held], columns[~held]).predict(features[held]).reshape(-1, len(names))

@@ -23,7 +23,7 @@ from tipmi_cli.modalities.values import Images, Numbers, Texts, Values, masked
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.tabular import Scaler
 from tipmi_cli.progress import say
-from tipmi_cli.targets.classes import within
+from tipmi_cli.targets.base import within
 from tipmi_cli.training.altered import Swap
 from tipmi_cli.training.trainer import FINAL, Trainer
 
@@ -116,7 +116,7 @@ def train(data: TrainingData, trainer: Trainer, spec: DistillSpec) -> Trained:
         say("`tipmi audit` shows examples of what was found.")
 
     network = _student(data, trainer, spec, logits, gamma, suspects)
-    calibrate(network, network.map(data.inputs.subset(data.val), trainer.compute), data.labels[data.val])
+    calibrate(network, network.map(data.inputs.subset(data.val), trainer.compute), data.outcomes[data.val], data.target)
     remedies = {"gamma": gamma, "swapped": list(suspects.swapped), "diffuse_suspect": suspects.diffuse}
     remedies |= {"found": shortcuts.found, "removed": removed}
     return Trained(Model(network), {"remedies": remedies, "train_rows": used})
@@ -135,10 +135,13 @@ def _student(
     versions, removing = len(values) // len(data.inputs), design(data.shortcuts).shape[1] > 0
     if removing or (frozen and spec.plus and spec.gamma is None and not suspects.diffuse):
         logits = cleaned(logits, data) if removing else logits
-        logits = logits - (1 - (TRUST_REMOVING if removing else TRUST)) * within(logits, data.labels)
-    targets = torch.tensor(logits, dtype=torch.float32)
+        logits = logits - (1 - (TRUST_REMOVING if removing else TRUST)) * within(logits, data.given)
+    unknown = np.isnan(data.soft_labels) & np.isnan(data.target.as_logits(data.outcomes))
+    wanted = torch.tensor(np.where(unknown, np.nan, logits), dtype=torch.float32)
     objective = (
-        Removal(targets, data, gamma, versions) if removing else WithinClass(targets, data.labels, gamma, versions)
+        Removal(wanted, data, gamma, versions)
+        if removing
+        else WithinClass(data.target, wanted, data.outcomes, gamma, versions)
     )
     network = trainer.classifier(data.inputs, data.train, objective.width)
     trainer.fit(network, objective, values, data.train, data.val_with_soft_label, stage, suspects.swaps)
@@ -232,4 +235,4 @@ FINDERS: dict[str, Callable[..., Suspects]] = {
     "numbers": _column_suspects,
     "text": _word_suspects,
 }
-METHOD = Method(train, mediators="masks")
+METHOD = Method(train, mediators="masks", any_target=True)

@@ -12,6 +12,7 @@ import numpy as np
 
 from tipmi_cli.methods.method import TrainingData
 from tipmi_cli.modalities.properties import word_counts
+from tipmi_cli.targets.base import Question
 
 LEAST_GAP = 0.3
 """A feature's class means must be this many within-class standard deviations apart to matter."""
@@ -57,13 +58,31 @@ def _following(features: Any, labels: np.ndarray, logits: np.ndarray) -> tuple[n
     return (features.T @ residuals).T / (count * np.outer(teacher_spread, spread)), teacher_gaps.diagonal()
 
 
+def strongest_gaps(features: Any, questions: list[Question], fit: np.ndarray) -> np.ndarray:
+    """[questions, K]: how far each feature sets a class apart."""
+    asked = ((it, it.known(fit)) for it in questions)
+    return np.stack([abs(class_gaps(features[own], it.labels[own], len(it.names))[0]).max(0) for it, own in asked])
+
+
+def judged_suspects(features: Any, questions: list[Question], fit: np.ndarray, check: np.ndarray | None) -> np.ndarray:
+    """The suspects [K] of the rows `fit`, if their gap holds on the rows `check`, to which nothing was fitted.
+
+    A feature is judged by the label that it tells best. One label's real sign would pass for another's shortcut.
+    """
+    verdicts = []
+    for question in questions:
+        own, labels, classes = question.known(fit), question.labels, len(question.names)
+        suspects = find_suspects(features[own], labels[own], question.logits[own])
+        if check is not None:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                found, again = (class_gaps(features[it], labels[it], classes)[0] for it in (own, question.known(check)))
+            suspects &= again * np.sign(found) > CONFIRMED * abs(found)
+        verdicts.append(suspects.any(0))
+    return np.stack(verdicts)[strongest_gaps(features, questions, fit).argmax(0), np.arange(features.shape[1])]
+
+
 def confirmed_suspects(features: Any, data: TrainingData) -> np.ndarray:
-    """The training rows' suspects [K] whose gap holds on the validation rows, to which nothing was fitted."""
-    suspects = find_suspects(features[data.train], data.labels[data.train], data.soft_labels[data.train])
-    found, again = (
-        class_gaps(features[rows], data.labels[rows], data.target.outputs)[0] for rows in (data.train, data.val)
-    )
-    return (suspects & (again * np.sign(found) > CONFIRMED * abs(found))).any(0)
+    return judged_suspects(features, data.questions, data.train, data.val)
 
 
 def suspect_words(texts: Sequence[str], data: TrainingData) -> list[str]:

@@ -3,32 +3,22 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, one_hot
 
-from tipmi_cli.methods.losses import LogitMatching, centred
+from tipmi_cli.methods.losses import LogitMatching
 from tipmi_cli.models.base import Classifier
+from tipmi_cli.targets.base import Target
 
-
-def within_class_loss(residuals: Tensor, members: Tensor, gamma: float, weights: Tensor | None = None) -> Tensor:
-    """The mean square of `residuals` [..., B, C], with the spread of their class means weighted by `gamma`.
-
-    `members` are one-hot classes [B, C], and `weights` [..., B, 1] are the rows'.
-    """
-    weights = torch.ones_like(residuals[..., :1]) if weights is None else weights
-    sums, counts = (members * weights).mT @ residuals, members.T @ weights
-    means = members @ (sums / counts.clamp(min=1e-6))
-    overall = sums.sum(-2, keepdim=True) / counts.sum(-2, keepdim=True).clamp(min=1e-6)
-    return (weights * ((residuals - means).square() + gamma * (means - overall).square() + overall.square())).mean()
+RIDGE = 1e-3
 
 
 class WithinClass(LogitMatching):
-    members: Tensor
+    design: Tensor
 
-    def __init__(self, logits: Tensor, labels: np.ndarray, gamma: float, versions: int = 1) -> None:
+    def __init__(self, target: Target, logits: Tensor, outcomes: np.ndarray, gamma: float, versions: int = 1) -> None:
         """With several `versions` of each row, the values hold them one whole set after another."""
-        members = one_hot(torch.tensor(labels), logits.shape[1]).float()
-        super().__init__(logits.repeat(versions, 1), members=members.repeat(versions, 1))
-        self.gamma, self.versions, self.count = gamma, versions, len(labels)
+        design = torch.tensor(target.design(outcomes), dtype=torch.float32)
+        super().__init__(target, logits.repeat(versions, 1), design=design.repeat(versions, 1))
+        self.gamma, self.versions, self.count = gamma, versions, len(outcomes)
         self.width = logits.shape[1]
 
     def sample(self, rows: Tensor, generator: torch.Generator) -> Tensor:
@@ -36,11 +26,28 @@ class WithinClass(LogitMatching):
         return rows + self.count * torch.randint(self.versions, rows.shape, generator=generator)
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        return within_class_loss(centred(outputs) - self.targets[rows], self.members[rows], self.gamma)
+        residuals = self.residuals(outputs, rows)
+        return self.weighted(residuals, rows, torch.ones_like(residuals[:, :1]))
+
+    def weighted(self, residuals: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+        """The mean square of `residuals` [..., B, C], where what the outcome explains of them counts `gamma` times.
+
+        `weights` [..., B, 1] are the rows'.
+        """
+        design = self.design[rows]
+        sums = (design * weights).mT @ residuals
+        if self.target.has_classes:
+            means = design @ (sums / (design.T @ weights).clamp(min=1e-6))
+        else:
+            gram = (design * weights).mT @ design + RIDGE * torch.eye(design.shape[1], device=design.device)
+            means = design @ (torch.linalg.inv_ex(gram).inverse @ sums)
+        overall = (weights * residuals).sum(-2, keepdim=True) / weights.sum(-2, keepdim=True).clamp(min=1e-6)
+        between = self.gamma * (means - overall).square()
+        return (weights * ((residuals - means).square() + between + overall.square())).mean()
 
 
-def calibrate(network: Classifier, logits: Tensor, labels: np.ndarray) -> None:
-    """Fit one positive scale and a bias per class to the network's `logits` on validation rows."""
+def calibrate(network: Classifier, logits: Tensor, outcomes: np.ndarray, target: Target) -> None:
+    """Fit one positive scale and a bias for each output to the network's `logits` on validation rows."""
     logits = logits.double()
     middle = logits.mean(0)
     spread = (logits - middle).std().clamp(min=1e-9)
@@ -52,7 +59,7 @@ def calibrate(network: Classifier, logits: Tensor, labels: np.ndarray) -> None:
         optimiser.zero_grad()
         scaled = log_scale.exp() * (logits - middle) / spread + bias
         # Platt's smoothing keeps the scale finite when the validation rows are separable.
-        value = cross_entropy(scaled, torch.tensor(labels), label_smoothing=2 / (len(labels) + 4))
+        value = target.smoothed_loss(scaled, torch.tensor(outcomes), 2 / (len(outcomes) + 4))
         value.backward()
         return value
 

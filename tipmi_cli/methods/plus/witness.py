@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from tipmi_cli.modalities.values import Images, Values
+from tipmi_cli.targets.base import Question
 
 SIDE, COARSE = 64, 4
 HARMONICS = range(2, 9)
@@ -13,24 +14,22 @@ BATCH = 512
 PENALTY = 10.0
 
 
-def witness_logits(
-    masks: Values | None, has_mask: np.ndarray, teacher: np.ndarray, labels: np.ndarray, fit: np.ndarray | None = None
-) -> np.ndarray:
-    """[N, classes], with NaN for gaps: the `teacher`'s logits or, with masks, those of size and shape alone.
+def witness_logits(masks: Values | None, has_mask: np.ndarray, question: Question, fit: np.ndarray) -> np.ndarray:
+    """[N, classes], with NaN for gaps: the teacher's logits or, with masks, those of size and shape alone.
 
     A teacher that sees the cut-out object also sees its camera's colour and noise, and would vouch for those.
     """
     if not isinstance(masks, Images):
-        return teacher
-    rows = np.flatnonzero(has_mask)
-    logits = np.full((len(labels), labels.max() + 1), np.nan)
+        return question.logits
+    rows, logits = np.flatnonzero(has_mask), np.full(question.logits.shape, np.nan)
     if len(rows):
         parts = [_shapes(masks.load(batch, torch.device("cpu"))) for batch in torch.tensor(rows).split(BATCH)]
         shapes = torch.cat(parts).double().numpy()
         shapes = (shapes - shapes.mean(0)) / (shapes.std(0) + 1e-6)
-        own = slice(None) if fit is None else np.isin(rows, fit)
+        own = np.isin(rows, question.known(fit))
         gram = shapes[own].T @ shapes[own] + PENALTY * np.eye(shapes.shape[1])
-        logits[rows] = shapes @ np.linalg.solve(gram, shapes[own].T @ np.eye(logits.shape[1])[labels[rows[own]]])
+        members = np.eye(logits.shape[1])[question.labels[rows[own]]]
+        logits[rows] = shapes @ np.linalg.solve(gram, shapes[own].T @ members)
     return logits
 
 

@@ -18,6 +18,7 @@ from tipmi_cli.sources.food.summaries import Summarizer, cached_summaries, read_
 from tipmi_cli.sources.food.text import clean_review
 from tipmi_cli.sources.specs import FoodSpec
 from tipmi_cli.store.fingerprints import bytes_digest
+from tipmi_cli.targets.classes import classes_of
 
 POSITIVE_STARS = 4
 SENTIMENTS = ["negative", "positive"]
@@ -60,12 +61,14 @@ def food_source(spec: FoodSpec, summaries: Path | Summarizer | None = None) -> S
         spare: dict[str, Any] = {"stars": [f"{stars:.0f}" for stars in sample["stars"]]}
         if helpful is not None:
             observed: dict[str, Any] = {"sentiment": [SENTIMENTS[side] for side in sample["positive"]]}
-            return Examples(table, ["unhelpful", "helpful"], texts, observed=observed, spare=spare, notes=notes)
+            return Examples(
+                table, classes_of(["unhelpful", "helpful"]), texts, observed=observed, spare=spare, notes=notes
+            )
         mediators = _mediators(sample, summaries)
         if isinstance(summaries, Summarizer):
             notes["summarizer"] = summaries.name
         table = table.assign(has_mediator=[summary != "" for summary in mediators])
-        return Examples(table, SENTIMENTS, texts, Column("text", mediators), spare=spare, notes=notes)
+        return Examples(table, classes_of(SENTIMENTS), texts, Column("text", mediators), spare=spare, notes=notes)
 
     return Source(
         "food",

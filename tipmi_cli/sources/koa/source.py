@@ -32,6 +32,8 @@ from tipmi_cli.sources.koa.series import FilmFile
 from tipmi_cli.sources.specs import KoaSpec
 from tipmi_cli.store.fingerprints import fingerprint
 from tipmi_cli.store.writing import replacing
+from tipmi_cli.targets.classes import classes_of
+from tipmi_cli.targets.grades import Grades
 
 DEFAULT_SIZE = 256
 MAX_FILMS_IN_MEMORY = 8
@@ -56,7 +58,7 @@ def koa_source(spec: KoaSpec) -> Source:
         name="koa",
         settings={"visit": when.code, "size": size},
         files=[grades, widths],
-        decode=partial(_decode, knees, films, size),
+        decode=partial(_decode, knees, films, size, spec.target == "ordinal"),
         recipe="paper",
         shortcuts=("black-box", "white-box"),
         contents=fingerprint(sizes),
@@ -64,10 +66,10 @@ def koa_source(spec: KoaSpec) -> Source:
     )
 
 
-def _decode(knees: pd.DataFrame, films: Films, size: int, folder: Path, scratch: Path) -> Examples:
+def _decode(knees: pd.DataFrame, films: Films, size: int, ordinal: bool, folder: Path, scratch: Path) -> Examples:
     knees = knees.assign(has_mediator=knees[WIDTHS].notna().any(axis=1), centred=False)
     _write_images(knees, films, size, folder, scratch)
-    notes = say_ledger(knees)
+    notes = say_ledger(knees, ordinal)
     kept = knees[knees["dropped"] == ""]
     if kept.empty:
         raise UserError("No knee is left, for the reasons above. Check that the images and the tables belong together.")
@@ -78,11 +80,13 @@ def _decode(knees: pd.DataFrame, films: Films, size: int, folder: Path, scratch:
     write_ledger(knees, folder)
     grades = kept["XRKL"].astype(int)
     table = kept[["id", "has_mediator"]].assign(
-        label=(grades >= 2).astype(int), group=kept["participant"], scored=grades != 2
+        label=grades if ordinal else (grades >= 2).astype(int),
+        group=kept["participant"],
+        scored=ordinal | (grades != 2),
     )
     return Examples(
         table,
-        classes=["normal", "osteoarthritis"],
+        target=Grades(list("01234"), upper=2) if ordinal else classes_of(["normal", "osteoarthritis"]),
         input=Column("image", preprocessing={"reader": "knee-film", "size": size}),
         mediator=Column("numbers", kept[WIDTHS].to_numpy(np.float32), {"names": WIDTHS}),
         spare={"kl": grades.astype(str).tolist(), "side": kept["side"].tolist()},
@@ -135,7 +139,7 @@ def _crops(copies: Sequence[FilmFile], size: int, saved: Path) -> dict[str, np.n
 SHEET_KNEES, SHEET_UNCENTRED = 48, 16
 
 
-def say_ledger(knees: pd.DataFrame) -> dict[str, Any]:
+def say_ledger(knees: pd.DataFrame, ordinal: bool) -> dict[str, Any]:
     """Print the counts, and return them for the manifest."""
     kept = knees[knees["dropped"] == ""]
     dropped = {reason: int(count) for reason, count in knees["dropped"].value_counts().items() if reason}
@@ -145,7 +149,7 @@ def say_ledger(knees: pd.DataFrame) -> dict[str, Any]:
         (len(knees), "knees found in the table of KL grades"),
         *((count, f"dropped: {reason}") for reason, count in dropped.items()),
         (len(kept), f"kept; KL 0 to 4: {', '.join(map(str, grades))}"),
-        (grades[2], "of those have KL 2, and are left out of the evaluation"),
+        *[(grades[2], "of those have KL 2, and are left out of the evaluation")] * (not ordinal),
         (without_widths, "of those have no joint space widths, and so no mediator"),
         (uncentred, "of those show no clear joint, and are cropped at its usual position"),
     ]

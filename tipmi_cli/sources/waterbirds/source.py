@@ -14,6 +14,7 @@ from tipmi_cli.progress import say, track
 from tipmi_cli.sources.images import NO_SCALE, read_image, store_backgrounds, store_images
 from tipmi_cli.sources.specs import WaterbirdsSpec
 from tipmi_cli.sources.waterbirds.download import HOW_TO_GET, find_masks, find_places, read_cub, read_ready_made
+from tipmi_cli.targets.classes import classes_of
 
 DEFAULT_SIZE = 256
 CUB_SHORTCUTS = ("background", "squares")
@@ -49,7 +50,7 @@ def waterbirds_source(spec: WaterbirdsSpec) -> Source:
         observed: dict[str, Any] = {"place": list(birds.table["place"])} if ready_made else {}
         return Examples(
             birds.table.filter(["id", "label", "split"]),
-            ["landbird", "waterbird"],
+            classes_of(["landbird", "waterbird"]),
             Column("image", preprocessing={"reader": "image", "size": side, **NO_SCALE}),
             Column("mask") if masks else None,
             observed=observed,

@@ -3,7 +3,7 @@
     python benchmarks/targets.py DATA --work DIR
 
 DATA holds restaurants/ and ultrasound/. `recovered` is the share of the distance in the worst figure from L2 to L2
-trained with no tie.
+trained with no tie. The aspects' mediator is the words that people changed when they rewrote a review.
 """
 
 import argparse
@@ -19,7 +19,8 @@ UNKNOWN = ["unknown", "unlabelled", "no majority"]
 REVIEWS = {"input": "text", "group": "review", "split": "split", "shortcuts": "the-be"}
 SCANS = {"input": "input", "group": "group", "split": "split", "shortcuts": "white-box", "size": 112}
 CASES = {
-    "aspects": ("auroc", REVIEWS | {"label": ASPECTS, "gaps": ",".join(UNKNOWN)}),
+    "aspects": ("auroc", REVIEWS | {"label": ASPECTS, "gaps": ",".join(UNKNOWN), "mediator": "edited"}),
+    "aspects-alone": ("auroc", REVIEWS | {"label": ASPECTS, "gaps": ",".join(UNKNOWN)}),
     "stars": ("kappa", REVIEWS | {"label": "stars", "target": "ordinal", "gaps": UNKNOWN[-1], "mediator": ASPECTS}),
     "perimeter": ("r2", SCANS | {"label": "perimeter_px", "target": "number", "mediator": "mask"}),
 }
@@ -30,6 +31,9 @@ def table_of(name: str, seed: int, options: argparse.Namespace) -> pd.DataFrame:
     if name == "perimeter":
         return real_table("ultrasound", options.data, seed, tuning=options.tuning)
     table = pd.read_csv(options.data / "restaurants/with-rewrites.csv.gz", dtype=str)
+    words = table["text"].str.findall(r"\w+")
+    kept = table["review"].map(words.map(set).groupby(table["review"]).agg(lambda it: set.intersection(*it)))
+    table["edited"] = [" ".join(it for it in own if it not in same) for own, same in zip(words, kept, strict=True)]
     if options.tuning:
         table = table[table["split"] != "test"].replace({"split": {"val": "test"}})
     chosen = table["review"][table["split"] == "train"].drop_duplicates().sample(TRAINING_REVIEWS, random_state=seed)

@@ -254,3 +254,11 @@ def test_knees_go_through_teach_and_distill_with_each_participant_in_one_fold(ti
     assert set(labels["fold"]) == {0, 1} and (labels.groupby(lambda id: id[:7])["fold"].nunique() == 1).all()
     assert np.isfinite(labels.drop(columns="fold")).all(axis=None)
     assert any((tmp_path / "tipmi-work/runs/tipmi").glob("*.safetensors"))
+
+
+def test_the_five_grades_can_be_kept(prepare_koa, oai, people, tmp_path):
+    download(oai, people)
+    prepare_koa("--target", "ordinal")
+    dataset = prepared(tmp_path)
+    assert dataset.target.metric == "kappa" and dataset.rows["scored"].all()
+    assert np.take(dataset.classes, dataset.rows["label"]).tolist() == dataset.column("kl").tolist()

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.errors import some
 from tipmi_cli.targets.auroc import chance_deviation, macro_auroc
-from tipmi_cli.targets.base import METRICS, within
+from tipmi_cli.targets.base import METRICS, Question, within
 
 LEAST_USEFUL_AUROC = 0.55
 FAIR_AUROC = 0.75
@@ -48,13 +48,8 @@ def describe_quality(logits: np.ndarray, cross_fitted: bool, dataset: Dataset) -
     figure = target.figure(target.link(logits), outcomes)
     yield f"{kind} {METRICS[target.metric]} of the teacher: {figure:.3f} on {len(rows):,} training rows."
     asked = [(it, it.known(np.arange(len(rows)))) for it in target.questions(outcomes, logits)]
-    skills = [_skill(it.logits[own], it.labels[own]) for it, own in asked]
-    auroc, by_chance = max(skills)
-    blind = [
-        it.names[1]
-        for (it, _), skill in zip(asked, skills, strict=True)
-        if skill[0] < max(LEAST_USEFUL_AUROC, skill[1])
-    ]
+    auroc, by_chance = max(_skill(it, own) for it, own in asked)
+    blind = [it.names[1] for it, own in asked if is_blind(it, own)]
     left = within(logits, given := target.given(outcomes))
     if by_chance > max(auroc, FAIR_AUROC):
         yield f"Warning: {len(rows):,} rows are too few to tell this teacher from chance. Give more rows a mediator."
@@ -82,9 +77,18 @@ def describe_quality(logits: np.ndarray, cross_fitted: bool, dataset: Dataset) -
             yield _verdict(shortcut.name, list(chain.from_iterable(found)))
 
 
-def _skill(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """The AUROC, and what chance could reach."""
-    return macro_auroc(softmax(logits.astype(float), 1), labels), 0.5 + CHANCE_DEVIATIONS * chance_deviation(labels)
+def _skill(question: Question, rows: np.ndarray) -> tuple[float, float]:
+    """The teacher's AUROC, and what chance could reach."""
+    scores, labels = softmax(question.logits[rows].astype(float), 1), question.labels[rows]
+    return macro_auroc(scores, labels), 0.5 + CHANCE_DEVIATIONS * chance_deviation(labels)
+
+
+def is_blind(question: Question, rows: np.ndarray) -> bool:
+    """Whether the teacher knows nothing of one of several labels, and so cannot vouch for its signs."""
+    if not question.others.size:
+        return False
+    auroc, by_chance = _skill(question, question.known(rows[~np.isnan(question.logits[rows, 0])]))
+    return auroc < max(LEAST_USEFUL_AUROC, by_chance)
 
 
 def effects(logits: np.ndarray, rows: pd.DataFrame, column: str, questions: int) -> list[Effect]:

@@ -19,6 +19,7 @@ from tipmi_cli.methods.plus.tones import suspect_tones
 from tipmi_cli.methods.plus.within_class import WithinClass, calibrate
 from tipmi_cli.methods.runs import Model
 from tipmi_cli.methods.specs import DistillSpec
+from tipmi_cli.methods.teacher_quality import is_blind
 from tipmi_cli.modalities.values import Images, Numbers, Texts, Values, masked
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.tabular import Scaler
@@ -158,6 +159,8 @@ def _rows_for_context(data: TrainingData, trainer: Trainer, spec: DistillSpec) -
         return None
     if spec.context_swap or spec.suspect_swap:
         return data.train[data.has_mediator[data.train]]
+    if any(is_blind(question, data.train) for question in data.questions):
+        return None
     if trainer.settings.tune == "head" and isinstance(data.inputs, Images) and len(data.shortcuts.columns):
         # A head that cancels an object's camera by its context's looks as if it leant on the context.
         return None

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tipmi_cli.methods.method import TrainingData
+from tipmi_cli.methods.teacher_quality import is_blind
 from tipmi_cli.modalities.properties import word_counts
 from tipmi_cli.targets.base import Question
 
@@ -77,7 +78,7 @@ def judged_suspects(features: Any, questions: list[Question], fit: np.ndarray, c
             with np.errstate(invalid="ignore", divide="ignore"):
                 found, again = (class_gaps(features[it], labels[it], classes)[0] for it in (own, question.known(check)))
             suspects &= again * np.sign(found) > CONFIRMED * abs(found)
-        verdicts.append(suspects.any(0))
+        verdicts.append(suspects.any(0) & (not is_blind(question, own)))
     return np.stack(verdicts)[strongest_gaps(features, questions, fit).argmax(0), np.arange(features.shape[1])]
 
 

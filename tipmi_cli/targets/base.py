@@ -19,13 +19,14 @@ OUTCOME_PREFIX = "outcome:"
 LABEL_MARGIN = 3.0
 """Of a class's logit over the others, where a label stands in for a teacher."""
 GAP = -1
+MOST_CUTS = 4
 METRICS = {"auroc": "AUROC", "kappa": "kappa", "r2": "R2"}
 """Each target's main figure, in the names of columns and in words. Higher is better."""
 
 
 @dataclass(frozen=True)
 class Question:
-    """A target seen as classes, which is how shortcuts are searched for: one of its labels, or high against low."""
+    """A target seen as classes, in which to search for shortcuts: one of its labels, or the two sides of a cut."""
 
     names: list[str]
     labels: np.ndarray
@@ -34,6 +35,12 @@ class Question:
     """A teacher's, [N, classes]."""
     others: np.ndarray
     """[N, J]: the rest of the target, whose signs are no shortcuts."""
+    is_cut: bool = False
+
+    @property
+    def is_at_an_end(self) -> bool:
+        """The ends of a scale have real signs of their own, such as the word "horrible", which few mediators hold."""
+        return self.is_cut and abs(self.labels.mean() - 0.5) > 0.2
 
     def known(self, rows: np.ndarray) -> np.ndarray:
         return rows[self.labels[rows] != GAP]
@@ -266,10 +273,15 @@ def within(values: np.ndarray, given: np.ndarray, fit: np.ndarray | slice = slic
     return values - pd.DataFrame(values[fit]).groupby(given[fit]).mean().reindex(given).to_numpy()
 
 
-def middle(values: np.ndarray) -> float:
-    """The value with most nearly half of the others above it, and some."""
+def cuts(values: np.ndarray) -> list[Any]:
+    """A few values that have many of the others above them and many not, from the one that halves them best."""
     distinct, counts = np.unique(values, return_counts=True)
-    return distinct[abs(counts.cumsum() / len(values) - 0.5)[: max(1, len(distinct) - 1)].argmin()].item()
+    shares = (counts.cumsum() / len(values))[: max(1, len(distinct) - 1)]
+    order = np.argsort(abs(shares - 0.5), kind="stable")
+    inner = order[abs(shares[order] - 0.5) <= 0.4]
+    if len(inner) > MOST_CUTS:
+        inner = pd.unique(abs(shares - np.array([[0.5], [0.25], [0.75]])).argmin(1))
+    return distinct[inner if len(inner) else order[:1]].tolist()
 
 
 def two_sided(logits: np.ndarray) -> np.ndarray:

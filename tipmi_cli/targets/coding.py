@@ -9,11 +9,11 @@ from tipmi_cli.errors import UserError, some
 from tipmi_cli.tables.cells import find_value, is_gap, plain, words
 from tipmi_cli.tables.numerals import Numerals, common_unit, decimal_marks, read_numerals
 from tipmi_cli.tables.problems import Problems
-from tipmi_cli.targets.base import OUTCOME_PREFIX, Target, middle
+from tipmi_cli.targets.base import OUTCOME_PREFIX, Target, cuts
 from tipmi_cli.targets.classes import classes_of
 from tipmi_cli.targets.grades import Grades
 from tipmi_cli.targets.labels import Labels
-from tipmi_cli.targets.numbers import Number, halves
+from tipmi_cli.targets.numbers import Number, divided
 
 MAX_CLASSES, MAX_GRADES, MAX_LABELS = 1000, 100, 200
 # Words that settle which of two classes is positive where name order would not.
@@ -58,7 +58,7 @@ def as_grades(cells: pd.Series, order: list[str], problems: Problems) -> Coded:
             )
         names = np.take(found, np.fmin(numerals.by_point, numerals.by_comma).argsort()).tolist()
     labels = cells.map({name: at for at, name in enumerate(names)}).fillna(0).astype(int)
-    return Grades(names, int(middle(labels.to_numpy())) + 1), pd.DataFrame({"label": labels})
+    return Grades(names, cuts(labels.to_numpy())[0] + 1), pd.DataFrame({"label": labels})
 
 
 def as_number(table: pd.DataFrame, column: str, decimal: str | None, problems: Problems) -> Coded:
@@ -68,7 +68,7 @@ def as_number(table: pd.DataFrame, column: str, decimal: str | None, problems: P
     values = read_numerals(numerals, mark, problems, training=True, dtype=np.float64, remedy=AS_GAPS)
     if len(np.unique(values[~np.isnan(values)])) < 2:
         raise UserError(f"--target number needs two different numbers, but {column!r} has {some(cells.unique())}.")
-    names, labels = halves(np.nan_to_num(values))
+    names, labels = divided(values, cuts(values[~np.isnan(values)])[0])
     rows = pd.DataFrame({"label": labels, OUTCOME_PREFIX + column: values}, cells.index)
     return Number(names, column, numerals.unit), rows
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from tipmi_cli.errors import some
 from tipmi_cli.targets.agreement import kappa, terms, under_shifts, weighted
-from tipmi_cli.targets.base import Cells, Question, middle, two_sided
-from tipmi_cli.targets.classes import Classes
+from tipmi_cli.targets.base import LABEL_MARGIN, Cells, Question, cuts, two_sided
+from tipmi_cli.targets.classes import Classes, centred
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -36,10 +36,21 @@ class Grades(Classes):
     def questions(self, outcomes: np.ndarray, logits: np.ndarray) -> list[Question]:
         from scipy.special import logsumexp
 
-        cut = int(middle(outcomes)) + 1
-        names = [f"up to {self.names[cut - 1]}", f"over {self.names[cut - 1]}"]
-        odds = logsumexp(logits[:, cut:], axis=1) - logsumexp(logits[:, :cut], axis=1)
-        return [Question(names, (outcomes >= cut).astype(int), two_sided(odds), np.zeros((len(outcomes), 0)))]
+        return [
+            Question(
+                [f"up to {self.names[cut]}", f"over {self.names[cut]}"],
+                (outcomes > cut).astype(int),
+                two_sided(logsumexp(logits[:, cut + 1 :], axis=1) - logsumexp(logits[:, : cut + 1], axis=1)),
+                np.zeros((len(outcomes), 0)),
+                is_cut=True,
+            )
+            for cut in cuts(outcomes)
+        ]
+
+    def as_logits(self, outcomes: np.ndarray, margin: float = LABEL_MARGIN) -> np.ndarray:
+        """A bell around the grade. Centred, it is linear in the grade, which is easier to learn than a spike."""
+        steps = (np.arange(self.outputs) - outcomes[:, None]) * min(1, 4 / (self.outputs - 1))
+        return centred(-margin / 3 * steps**2).astype(np.float32)
 
     def loss(self, logits: Tensor, outcomes: Tensor, reduction: str = "mean") -> Tensor:
         """The cross-entropy of "above this grade?" at every step. The true probabilities minimise it too."""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tipmi_cli.targets.agreement import r_squared, terms, under_shifts, weighted
-from tipmi_cli.targets.base import LABEL_MARGIN, OUTCOME_PREFIX, Cells, Question, Target, middle, two_sided
+from tipmi_cli.targets.base import LABEL_MARGIN, OUTCOME_PREFIX, Cells, Question, Target, cuts, two_sided
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -57,8 +57,8 @@ class Number(Target):
         return _steps(outcomes, STRATA)
 
     def questions(self, outcomes: np.ndarray, logits: np.ndarray) -> list[Question]:
-        names, labels = halves(outcomes)
-        return [Question(names, labels, two_sided(logits[:, 0]), np.zeros((len(labels), 0)))]
+        teacher, others = two_sided(logits[:, 0]), np.zeros((len(outcomes), 0))
+        return [Question(*divided(outcomes, cut), teacher, others, is_cut=True) for cut in cuts(outcomes)]
 
     def design(self, outcomes: np.ndarray) -> np.ndarray:
         """A slope, and a step at each quartile."""
@@ -127,9 +127,8 @@ class Number(Target):
         return {at: f"{outcomes[at]:.5g}, called {scores[at, 0]:.5g}" for at in rows}
 
 
-def halves(values: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """Their names, and each row's."""
-    cut = middle(values)
+def divided(values: np.ndarray, cut: float) -> tuple[list[str], np.ndarray]:
+    """The two sides' names, and each row's side."""
     return [f"up to {cut:g}", f"over {cut:g}"], (values > cut).astype(int)
 
 

@@ -23,11 +23,11 @@ PROBE_BATCH, PROBE_BATCHES = 32, 6
 def completed_logits(data: TrainingData) -> np.ndarray:
     """A row without a soft label gets its class's mean. The others keep their distance from that mean.
 
-    Of a number or several labels, the outcome itself takes the mean's place in every row, since a mediator may speak of
-    only some of the labels.
+    Of any other target, the outcome itself takes the mean's place in every row, since a mediator may speak of only
+    some of the labels, or blur the grades at one end.
     """
     logits, labels = data.target.centred(data.soft_labels), data.labels
-    if not data.target.has_classes:
+    if data.target.kind != "classes":
         taught, stated = np.flatnonzero(~np.isnan(logits).any(1)), data.target.as_logits(data.outcomes)
         left = np.nan_to_num(within(logits, data.given, np.intersect1d(taught, data.train)))
         return np.nan_to_num(np.where(np.isnan(stated), logits, stated + left))

@@ -104,7 +104,9 @@ def train(data: TrainingData, trainer: Trainer, spec: DistillSpec) -> Trained:
         if left.min() > UNTOUCHED and masks is None and not spec.suspect_swap:
             suspects = Suspects()
     removed = list(data.shortcuts)
-    gamma = spec.gamma if spec.gamma is not None else suspects.gamma if spec.plus and not removed else 1.0
+    # Other targets' logits are mostly the outcome already, and gain nothing from more weight on it.
+    chosen = suspects.gamma if data.target.kind == "classes" else min(suspects.gamma, 1.0)
+    gamma = spec.gamma if spec.gamma is not None else chosen if spec.plus and not removed else 1.0
     if suspects.diffuse and not removed:
         say("A suspect is spread over the image, where no swap can move it.")
         if spec.gamma is None and np.isnan(data.soft_labels[data.train]).any():

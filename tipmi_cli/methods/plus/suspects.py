@@ -68,7 +68,7 @@ def strongest_gaps(features: Any, questions: list[Question], fit: np.ndarray) ->
 def judged_suspects(features: Any, questions: list[Question], fit: np.ndarray, check: np.ndarray | None) -> np.ndarray:
     """The suspects [K] of the rows `fit`, if their gap holds on the rows `check`, to which nothing was fitted.
 
-    A feature is judged by the label that it tells best. One label's real sign would pass for another's shortcut.
+    A feature is judged by the question that it answers best. One label's real sign would pass for another's shortcut.
     """
     verdicts = []
     for question in questions:
@@ -78,7 +78,8 @@ def judged_suspects(features: Any, questions: list[Question], fit: np.ndarray, c
             with np.errstate(invalid="ignore", divide="ignore"):
                 found, again = (class_gaps(features[it], labels[it], classes)[0] for it in (own, question.known(check)))
             suspects &= again * np.sign(found) > CONFIRMED * abs(found)
-        verdicts.append(suspects.any(0) & (not is_blind(question, own)))
+        is_unsafe = is_blind(question, own) or (question.is_at_an_end and question is not questions[0])
+        verdicts.append(suspects.any(0) & (not is_unsafe))
     return np.stack(verdicts)[strongest_gaps(features, questions, fit).argmax(0), np.arange(features.shape[1])]
 
 

@@ -253,3 +253,5 @@ def test_the_order_of_run_lengths_is_never_guessed():
     options, _ = study("columns")
     with pytest.raises(UserError, match=r"rows 2-13: .*--run-order"):
         stored(**options | {"run_order": None})
+    with pytest.raises(UserError, match="--mask-values is for mask files"):
+        stored(**options, mask_values=1)

@@ -10,7 +10,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 from tipmi_cli.data.shortcuts import Shortcut, by_column
 from tipmi_cli.evaluation import measures
 from tipmi_cli.evaluation.figures import slices
-from tipmi_cli.evaluation.measures import notes_on
+from tipmi_cli.evaluation.notes import notes_on
 from tipmi_cli.evaluation.shifts import scored_rows, shifts_of
 from tipmi_cli.targets.classes import classes_of
 

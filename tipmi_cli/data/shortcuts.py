@@ -78,10 +78,8 @@ def draw_values(
     rows: pd.DataFrame, correlation: float, random: np.random.Generator, sides: np.ndarray = TWO_SIDES
 ) -> np.ndarray:
     """V is on Y's side in the share `correlation` of each label in each split, as nearly as whole rows allow."""
-    rank, own = (
-        pd.Series(random.random(len(rows)), rows.index).groupby([rows["split"], rows["label"]]),
-        sides[rows["label"]],
-    )
+    rank = pd.Series(random.random(len(rows)), rows.index).groupby([rows["split"], rows["label"]])
+    own = sides[rows["label"]]
     agrees = (rank.rank() - 0.5) / rank.transform("size") < np.where(own == 0.5, 0.5, correlation)
     return (agrees == (own == 1)).to_numpy(np.int64)
 

@@ -12,7 +12,8 @@ from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.data.graph import Graph
 from tipmi_cli.errors import UserError
 from tipmi_cli.evaluation import measures
-from tipmi_cli.evaluation.measures import Draws, ScoredRun, notes_on
+from tipmi_cli.evaluation.measures import Draws, ScoredRun
+from tipmi_cli.evaluation.notes import notes_on
 from tipmi_cli.evaluation.page import write_tables
 from tipmi_cli.evaluation.report import Evaluation, headline_table, write_report
 from tipmi_cli.evaluation.scores import Scorer, choose_runs, unseen_rows
@@ -54,10 +55,8 @@ def evaluate_runs(spec: EvaluateSpec) -> Evaluation:
     ]
     if not parts:
         raise UserError("Every label is a gap in all the test rows, so there is nothing to measure.")
-    scorer, shifts = (
-        Scorer(workspace, dataset, spec, [run.manifest.details["model"] for run in runs.values()]),
-        parts[0][2],
-    )
+    shifts = parts[0][2]
+    scorer = Scorer(workspace, dataset, spec, [run.manifest.details["model"] for run in runs.values()])
     scored = [scorer.score(name, run, positions) for name, run in runs.items()]
     measured = {run.name: _measured(run, parts, spec.resamples) for run in scored}
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
@@ -14,7 +15,7 @@ from tipmi_cli.modalities.mask_files import looks_like_mask
 from tipmi_cli.modalities.numbers import MAX_CATEGORIES, NumbersModality, measured, refuse_compounds
 from tipmi_cli.modalities.outlines import holds_runs
 from tipmi_cli.modalities.text import TextModality
-from tipmi_cli.tables.cells import Reading, is_gap, words
+from tipmi_cli.tables.cells import GAPS, Reading, is_gap, words
 from tipmi_cli.tables.columnar import PACKED
 from tipmi_cli.tables.files import locate
 from tipmi_cli.tables.problems import attempt
@@ -58,7 +59,7 @@ def mediator_parts(
     if len(columns) < 2 or given in ("text", "numbers"):
         return [(list(columns), decide_kind(table, columns, "mediator", given, reading))] if columns else []
     free = [it for it in columns if it not in (*reading.numbers, *reading.categories)]
-    pictures = [it for it in free if _names_images(table[it]) or table[it].str.lower().str.endswith(ANNOTATIONS).any()]
+    pictures = [it for it in free if _names_images(table[it], ANNOTATIONS)]
     pictures = pictures or list(columns[:1] if given else ())
     texts = [it for it in free if it not in pictures and _is_prose(table[it])]
     numbers = [it for it in columns if it not in (*pictures, *texts)]
@@ -69,14 +70,19 @@ def mediator_parts(
 
 def _is_prose(cells: pd.Series) -> bool:
     """Too varied for categories, and of several words."""
-    filled = cells[~is_gap(cells)]
-    varied = filled.str.lower().nunique() > min(MAX_CATEGORIES, max(2, len(cells) // 2))
-    return varied and filled.str.count(" ").mean() >= 1 and not measured(cells)
+    if sum(cell.count(" ") for cell in first_filled(cells)) < len(first_filled(cells)):
+        return False
+    return cells.str.lower().nunique() > min(MAX_CATEGORIES, max(2, len(cells) // 2)) + 1 and not measured(cells)
 
 
-def _names_images(cells: pd.Series) -> bool:
-    sample = cells[~is_gap(cells)].iloc[:SAMPLE_CELLS].tolist()
-    return any(cell.lower().endswith(SUFFIXES) or PACKED.fullmatch(cell) or holds_runs(cell) for cell in sample)
+def first_filled(cells: pd.Series) -> list[str]:
+    return list(islice((cell for cell in cells if cell.lower() not in GAPS), SAMPLE_CELLS))
+
+
+def _names_images(cells: pd.Series, more: tuple[str, ...] = ()) -> bool:
+    return any(
+        it.lower().endswith(SUFFIXES + more) or PACKED.fullmatch(it) or holds_runs(it) for it in first_filled(cells)
+    )
 
 
 def _refuse_ids(cells: pd.Series, role: str) -> None:

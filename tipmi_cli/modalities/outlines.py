@@ -52,7 +52,7 @@ class Outline:
         for shape in self.shapes:
             try:
                 own = self._shape(shape, *size)
-            except (TypeError, ValueError, KeyError, OSError, OverflowError) as error:
+            except (TypeError, ValueError, KeyError, OSError, OverflowError, Image.DecompressionBombError) as error:
                 raise UserError(f"{self} has a bad object{f' {shape.name!r}' * bool(shape.name)}: {error}.") from None
             mask = mask & ~own if shape.is_hole else mask | own
         return mask
@@ -74,10 +74,8 @@ class Outline:
             return _from_runs(shape.content, width, height, shape.kind)
         if shape.kind == "patch":
             (left, top), content = shape.content
-            patch, whole = (
-                Image.open(io.BytesIO(base64.b64decode(content)), formats=["PNG"]),
-                Image.new("L", (width, height)),
-            )
+            patch = Image.open(io.BytesIO(base64.b64decode(content)), formats=["PNG"])
+            whole = Image.new("L", (width, height))
             whole.paste(patch.convert("L"), (int(left), int(top)))
             return np.asarray(whole) > 0
         raise ValueError(f"a {shape.kind} has no area. Choose the others with --objects")

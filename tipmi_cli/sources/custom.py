@@ -8,26 +8,21 @@ import numpy as np
 import pandas as pd
 
 from tipmi_cli.data.examples import MEDIATOR_ROLES, PROPERTY_PREFIX, Examples, Source, TestRows
-from tipmi_cli.errors import UserError, some
 from tipmi_cli.modalities.base import Column
-from tipmi_cli.modalities.kinds import MODALITIES
-from tipmi_cli.modalities.outlines import Outline
 from tipmi_cli.modalities.pictures import PictureColumn, Pictures
-from tipmi_cli.modalities.rationales import marked
 from tipmi_cli.modalities.squares import Fit, fit_of
 from tipmi_cli.progress import say
 from tipmi_cli.sources.groups import check_patients, given_splits, held_out_splits
 from tipmi_cli.sources.images import find_backgrounds, store_backgrounds
-from tipmi_cli.sources.masks import Images, masks_in, masks_under, only
 from tipmi_cli.sources.open_table import OpenTable, check_options, open_table, with_table
 from tipmi_cli.sources.specs import CustomSpec
+from tipmi_cli.sources.values import read_values
 from tipmi_cli.store.fingerprints import bytes_digest
 from tipmi_cli.store.manifest import has_manifest, read_manifest
 from tipmi_cli.store.workspace import Workspace
 from tipmi_cli.tables.cells import Reading, blanked, is_gap, report_errors, report_totals, unified
 from tipmi_cli.tables.columnar import Packed, files_of
-from tipmi_cli.tables.files import read_table
-from tipmi_cli.tables.problems import Problems, attempt
+from tipmi_cli.tables.problems import Problems
 from tipmi_cli.targets.coding import Coded, as_classes, as_grades, as_labels, as_number
 
 DEFAULT_SIZE = 224
@@ -44,8 +39,8 @@ def custom_source(spec: CustomSpec) -> Source:
     report_totals(cells, [*columns["input"], *columns["mediator"], *columns["label"]], problems)
     held_out = (spec.hold_out or "").partition("=")[2].strip() or None
     target, rows = _target(table, spec, problems)
-    rows = _with_places(rows, table, held_out, problems)
-    read, annotations = _read(table, spec, rows, folder_of_classes is not None, problems)
+    values = read_values(table, spec, folder_of_classes is not None, problems)
+    rows, read = _with_places(rows, table, held_out, problems).assign(**values.facts), values.columns
     say(f"{target}{' (--positive overrules)' * (spec.target == 'classes')}")
     if "id" not in rows:
         rows.insert(0, "id", _default_ids(cells[columns["input"][0]], read["input"]))
@@ -70,13 +65,13 @@ def custom_source(spec: CustomSpec) -> Source:
         spare = _spare(table)
         stored = pictures.store(folder, problems)
         done = read | {role: replace(read[role], preprocessing=it) for role, it in stored.preprocessing.items()}
-        values = store_backgrounds(backgrounds, folder, size) if backgrounds else []
+        sides = store_backgrounds(backgrounds, folder, size) if backgrounds else []
         more = {role: done[role] for role in MEDIATOR_ROLES[1:] if role in done}
         found = rows.drop(columns="split") if held_out else rows
         if stored.originals:
             found = found.join(pd.DataFrame(stored.originals, rows.index).add_prefix(PROPERTY_PREFIX))
             found["input_file"] = [str(file.absolute()) for file in read["input"].files or () if file]
-        return Examples(found, target, done["input"], done.get("mediator"), observed, spare, values, stored.notes, more)
+        return Examples(found, target, done["input"], done.get("mediator"), observed, spare, sides, stored.notes, more)
 
     if not pictures.all_exist():
         refuse_problems()
@@ -92,11 +87,8 @@ def custom_source(spec: CustomSpec) -> Source:
     }
     settings |= {"fit": fit} if in_files and fit != "stretch" else {}
     settings |= {"spans": True} if table.has_spans else {}
-    files = [
-        *(it for it in pictures.files() if not isinstance(it, Packed)),
-        *annotations,
-        *(it for it, _ in backgrounds),
-    ]
+    files = [file for file in pictures.files() if not isinstance(file, Packed)]
+    files += [*values.annotations, *(file for file, _ in backgrounds)]
     testing = TestRows(check_splits, spec.fold, rows["split"].to_numpy() if held_out else None)
     if isinstance(spec.table, Path):
         tables = files_of(spec.table) if spec.table.is_dir() else [spec.table]
@@ -106,61 +98,6 @@ def custom_source(spec: CustomSpec) -> Source:
     return Source(
         "custom", settings, files, decode, "standard", contents=bytes_digest(content.encode()), testing=testing
     )
-
-
-def _read(
-    table: OpenTable, spec: CustomSpec, rows: pd.DataFrame, is_folder: bool, problems: Problems
-) -> tuple[dict[str, Column], list[Path]]:
-    """The values by role, and the annotation files that were read. Which rows have a mediator goes into `rows`."""
-    cells, read, present, annotations = table.cells, dict[str, Column](), {}, list[Path]()
-    for role, kind in table.kinds.items():
-        names, part, shown = (
-            table.roles[role],
-            role.partition("_")[0],
-            "spans" if (role, table.has_spans) == ("mediator", True) else kind,
-        )
-        say(
-            f"{part.capitalize()}: {shown}, from "
-            + (f"{some(names)} (--{part}-kind overrules)" if names else str(spec.masks))
-        )
-        if shown == "spans":
-            quotes, rows["marks"] = _rationales(table, spec, problems)
-            read[role], present[role] = MODALITIES[kind].read(
-                cells.assign(**{names[0]: quotes}), names, table.reading, problems
-            )
-        elif names:
-            read[role], present[role] = MODALITIES[kind].read(cells, names, table.reading, problems)
-        if kind == "mask" and table.kinds["input"] == "image":
-            images = Images(read["input"].files or ())
-            if spec.masks:
-                masks, annotations = masks_under(spec.masks, images, all_used=is_folder)
-            else:
-                masks, annotations = masks_in(read[role].files or (), images)
-            read[role] = Column(kind, files=only(spec.objects or (), masks))
-            present[role] = np.array([mask is not None for mask in masks])
-        elif kind == "mask" and any(isinstance(it, Outline) for it in read[role].files or ()):
-            raise UserError("Run lengths need images as --input.")
-    problems.add_rows(
-        cells.index[~present.pop("input")], f"there is no input in {some(map(repr, table.roles['input']))}."
-    )
-    if present:
-        rows["has_mediator"] = np.any(list(present.values()), axis=0)
-    for role, own in present.items() if len(present) > 1 else ():
-        rows[f"has:{role}"] = own
-    return read, annotations
-
-
-def _rationales(table: OpenTable, spec: CustomSpec, problems: Problems) -> tuple[list[str], list[str]]:
-    """Each row's quotation and marks. Spans count from the start of a cell, with any spaces that lie there."""
-    assert spec.table is not None
-    (name,), spans = table.roles["input"], blanked(table.cells[table.roles["mediator"][0]])
-    texts = read_table(spec.table, [name], spec.encoding.lower(), indented=name)[name][spans.index]
-    found = [attempt(marked, text, cell) for text, cell in zip(texts.tolist(), spans.tolist(), strict=True)]
-    for row, error in zip(spans.index, found, strict=True):
-        if isinstance(error, UserError):
-            problems.add(row, str(error))
-    pairs = [("", "") if isinstance(it, UserError) else it for it in found]
-    return [quote for quote, _ in pairs], [marks for _, marks in pairs]
 
 
 def _default_fit(spec: CustomSpec) -> Fit:
@@ -176,9 +113,8 @@ def _target(table: OpenTable, spec: CustomSpec, problems: Problems) -> Coded:
         own = cells[names].apply(lambda it: unified(it.mask(report_errors(it, problems), ""), reading.match_case))
         return as_labels(own, spec.positive)
     if spec.target == "number":
-        return as_number(
-            cells.assign(**{names[0]: _filled(cells[names[0]], problems)}), names[0], reading.decimal, problems
-        )
+        cells = cells.assign(**{names[0]: _filled(cells[names[0]], problems)})
+        return as_number(cells, names[0], reading.decimal, problems)
     labels = _values(cells[names[0]], reading, problems)
     if spec.target == "ordinal":
         return as_grades(labels, spec.grades or [], problems)

@@ -9,13 +9,13 @@ import pandas as pd
 from tipmi_cli.data.examples import MEDIATOR_ROLES
 from tipmi_cli.errors import UserError, some
 from tipmi_cli.modalities.base import Kind
-from tipmi_cli.modalities.kinds import SAMPLE_CELLS, decide_kind, mediator_parts
+from tipmi_cli.modalities.kinds import decide_kind, first_filled, mediator_parts
 from tipmi_cli.modalities.rationales import holds_spans
 from tipmi_cli.progress import say
 from tipmi_cli.sources.folders import folder_table
 from tipmi_cli.sources.specs import CustomSpec
 from tipmi_cli.spec import flag
-from tipmi_cli.tables.cells import Reading, is_gap, plain, value_key
+from tipmi_cli.tables.cells import Reading, plain, value_key
 from tipmi_cli.tables.files import read_table
 from tipmi_cli.tables.records import find_columns
 
@@ -70,13 +70,8 @@ def open_table(spec: CustomSpec) -> OpenTable:
             raise UserError(f"{both[0]!r} is the label, so it cannot also be in {flag(part)}.")
     cells = _with_gaps(cells, columns["label"], spec.gaps) if spec.gaps else cells
     decimal = {"point": ".", "comma": ","}.get(spec.decimal or "")
-    reading = Reading(
-        decimal,
-        spec.match_case,
-        find_columns(cells, spec.numbers),
-        find_columns(cells, spec.categories),
-        spec.run_order,
-    )
+    numbers, categories = find_columns(cells, spec.numbers), find_columns(cells, spec.categories)
+    reading = Reading(decimal, spec.match_case, numbers, categories, spec.run_order)
     if cells.attrs.get("is_split") and not (spec.split or spec.hold_out or spec.test_fold):
         columns["split"] = "split"
     roles = {"input": columns["input"]}
@@ -104,7 +99,7 @@ def _spans_column(spec: CustomSpec, cells: pd.DataFrame, columns: dict[str, Any]
             )
         return columns["mediator"][0]
     for name in columns["mediator"] if fits and not spec.mediator_kind else ():
-        sample = cells[name][~is_gap(cells[name])].head(SAMPLE_CELLS).tolist()
+        sample = first_filled(cells[name])
         if sum(map(holds_spans, sample)) > len(sample) / 2:
             return name
     return None

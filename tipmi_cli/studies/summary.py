@@ -12,7 +12,8 @@ from tipmi_cli.data.graph import Status, run_status
 from tipmi_cli.data.shortcuts import MOST_SETTINGS
 from tipmi_cli.errors import some
 from tipmi_cli.evaluation.figures import Panel, slices, write_figure
-from tipmi_cli.evaluation.measures import notes_on, smallest_cell
+from tipmi_cli.evaluation.measures import smallest_cell
+from tipmi_cli.evaluation.notes import notes_on
 from tipmi_cli.evaluation.page import Section, with_spread, write_page, write_tables
 from tipmi_cli.evaluation.report import (
     AS_THEY_COME,

@@ -86,10 +86,8 @@ def _file(path: Path, required: Sequence[str], encoding: str | None, errors: str
             f"{path} is not {(encoding or 'utf-8').upper()} text. Save it as CSV UTF-8{flag if encoding else ''}."
         ) from None
     except DAMAGE as error:
-        cause = (
-            getattr(error, "strerror", None)
-            or f"it is damaged, cut off or not a {path.suffix or "saved dataset's"} file"
-        )
+        kind = "saved dataset" if path.is_dir() else f"{path.suffix} file"
+        cause = getattr(error, "strerror", None) or f"it is damaged, cut off or not a {kind}"
         raise UserError(f"{path} cannot be read: {cause}. Save it again, as CSV UTF-8 or as xlsx.") from error
 
 

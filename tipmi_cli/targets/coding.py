@@ -24,6 +24,7 @@ NEGATIVE_WORDS = re.compile(
 )
 NEGATIONS = {"no", "not", "non", "without", "free", "kein", "keine", "nicht", "sans", "sin"}
 NEGATING_PREFIXES = ("no", "non", "not", "un", "in", "a")
+AS_ZEROS = "An empty cell is a gap, never a negative: write 0 where it is absent."
 AS_GAPS = "Name any values that mean 'not known' in --gaps."
 
 
@@ -84,9 +85,7 @@ def as_labels(table: pd.DataFrame, positive: str | None) -> Coded:
             rows[f"{OUTCOME_PREFIX}{name}"] = labels.astype(float)
             values.append(own)
         else:
-            remedy = (
-                AS_GAPS if len(found) > 2 else "An empty cell is a gap, never a negative: write 0 where it is absent."
-            )
+            remedy = AS_GAPS if len(found) > 2 else AS_ZEROS
             problems.add(None, f"{name!r} has {some(map(repr, found), 8) or 'none'}. {remedy}")
     problems.refuse()
     first, labels = table.columns[0], rows.iloc[:, 0].fillna(2).astype(int)

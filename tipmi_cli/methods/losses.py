@@ -37,7 +37,7 @@ class LogitMatching(Objective):
     def residuals(self, logits: Tensor, rows: Tensor) -> Tensor:
         """0 where nothing is wanted, as for a gap in a label that no teacher fills."""
         wanted = self.wanted[rows]
-        return (self.target.centred(logits) - wanted.nan_to_num()) * ~wanted.isnan()
+        return (self.target.centred(logits) - wanted.nan_to_num()) * ~wanted.isnan() * self.target.residual_scale
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
         return self.residuals(outputs, rows).square().mean()

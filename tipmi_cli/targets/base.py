@@ -81,6 +81,8 @@ class Target:
     has_classes: ClassVar[bool] = False
     """Whether a row's outcome is its label."""
     has_threshold: ClassVar[bool] = False
+    residual_scale: ClassVar[float] = 1.0
+    """Of a student's errors, so that a weight decay restrains it about as it does plain training."""
 
     @property
     def output_names(self) -> list[str]:

@@ -31,6 +31,7 @@ class Number(Target):
     metric = "r2"
     tied_to = "the number's half"
     cell_figure = "mae"
+    residual_scale = 0.5**0.5
 
     def __str__(self) -> str:
         return f"A number: {self.column}" + f", in {self.unit}" * bool(self.unit)

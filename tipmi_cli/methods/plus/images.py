@@ -10,10 +10,11 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate, max_pool2d
 
 from tipmi_cli.methods.losses import LabelLoss
 from tipmi_cli.methods.method import NO_ROWS, TrainingData
-from tipmi_cli.methods.plus.suspects import confirmed_suspects, strongest_gaps
+from tipmi_cli.methods.plus.suspects import MOST_EXPLAINED, confirmed_suspects, strongest_gaps
 from tipmi_cli.modalities.values import Images, Store, blend
 from tipmi_cli.models.base import Classifier
 from tipmi_cli.models.image import ImageBody
+from tipmi_cli.targets.classes import classes_of
 from tipmi_cli.training.altered import Swap
 from tipmi_cli.training.trainer import Trainer
 
@@ -25,6 +26,9 @@ SCOUT_SETTINGS = {"lr": 1e-2, "batch_size": 32, "weight_decay": 1e-3, "schedule"
 SCOUT_SETTINGS |= {"augment": "none"}
 LEAST_GAP_FOR_A_HEAD = 1.6
 """A head hardly learns a weak marker, and a false alarm costs it more. Clean scans have given gaps of 1.3."""
+MOST_EXPLAINED_OF_A_CUT, NEARLY = 0.5, 0.9
+"""A teacher varies widely on each side of a cut, so even a detector's slight share of a real sign follows it. More is
+let pass there, but only of the detectors that are nearly the strongest."""
 REACH = 2
 """Cells around a find that count as part of it: half of what a detector sees."""
 LARGEST_PATCH = 0.2
@@ -73,13 +77,20 @@ def scout_images(images: Images, data: TrainingData, trainer: Trainer) -> Findin
         batches = (images.load(rows, trainer.compute.device) for rows in torch.arange(len(images)).split(POOLING_BATCH))
         images = Images.of_batch(torch.cat([_pooled(batch).round().byte().cpu() for batch in batches]))
     trainer = trainer.using(epochs=min(60, -(-SCOUT_EXAMPLES // len(data.train))), **SCOUT_SETTINGS)
-    scout = trainer.seeded(lambda: Classifier(Scout(images.size), data.target.outputs))
+    target, outcomes, first = data.target, data.outcomes, data.questions[0]
+    if first.is_cut:
+        # To fit a whole scale, each detector would blend a marker with real signs.
+        target, outcomes = classes_of(first.names), first.labels
+    scout = trainer.seeded(lambda: Classifier(Scout(images.size), target.outputs))
     body = scout.body
     assert isinstance(body, Scout)
-    trainer.fit(scout, LabelLoss(data.target, data.outcomes), images, data.train, NO_ROWS, "scout")
+    trainer.fit(scout, LabelLoss(target, outcomes), images, data.train, NO_ROWS, "scout")
     peaks = scout.map(images, trainer.compute, body).double().numpy()
-    suspects = confirmed_suspects(peaks, data)
-    gaps = strongest_gaps(peaks, data.questions, data.train)[:, suspects]
+    every = strongest_gaps(peaks, data.questions, data.train)
+    suspects = confirmed_suspects(peaks, data, MOST_EXPLAINED_OF_A_CUT if first.is_cut else MOST_EXPLAINED)
+    if first.is_cut:
+        suspects &= every.max(0) >= NEARLY * every[:, suspects].max(initial=0)
+    gaps = every[:, suspects]
     if gaps.max(initial=0) <= (LEAST_GAP_FOR_A_HEAD if trainer.settings.tune == "head" else 0):
         return Findings()
     # A detector has fired where it passes the midpoint between its weakest and its strongest class.

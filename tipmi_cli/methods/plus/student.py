@@ -166,6 +166,9 @@ def _rows_for_context(data: TrainingData, trainer: Trainer, spec: DistillSpec) -
     if trainer.settings.tune == "head" and isinstance(data.inputs, Images) and len(data.shortcuts.columns):
         # A head that cancels an object's camera by its context's looks as if it leant on the context.
         return None
+    if trainer.settings.tune == "head" and isinstance(data.inputs, Images) and data.questions[0].is_cut:
+        # A scale often measures the object's extent, which a head cannot tell from the hole that another has left.
+        return None
     first = partial(_student, data, trainer, spec, completed_logits(data), 1.0, Suspects(), "first student")
     return rows_for_masks(data, trainer, first)
 
@@ -173,6 +176,7 @@ def _rows_for_context(data: TrainingData, trainer: Trainer, spec: DistillSpec) -
 def _suspects(data: TrainingData, trainer: Trainer, spec: DistillSpec, masks: Images | None) -> Suspects:
     # A head has been tried on other contexts, and what lies on the objects shows in its features.
     idle = trainer.settings.tune == "head" and isinstance(data.mediators, Images) and spec.find is not False
+    idle &= not data.questions[0].is_cut
     if not (spec.plus and not idle if spec.suspect_swap is None else spec.suspect_swap):
         return Suspects()
     # The patches that a context swap leaves lie on the object, and trading those costs more than they do.

@@ -34,7 +34,7 @@ def class_gaps(features: Any, labels: np.ndarray, classes: int) -> tuple[np.ndar
     return (sums / counts - (sums.sum(0) - sums) / (len(labels) - counts)) / spread, spread
 
 
-def find_suspects(features: Any, labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
+def find_suspects(features: Any, labels: np.ndarray, logits: np.ndarray, most: float = MOST_EXPLAINED) -> np.ndarray:
     """Which columns of `features` [N, K], dense or sparse, look like a shortcut for each class: bool [C, K]."""
     count, classes = logits.shape
     gaps = class_gaps(features, labels, classes)[0]
@@ -45,7 +45,7 @@ def find_suspects(features: Any, labels: np.ndarray, logits: np.ndarray) -> np.n
     explained = (correlations * np.sign(gaps) + 2 / np.sqrt(len(taught))) * abs(teacher_gaps)[:, None]
     sizes = np.bincount(labels)[:, None]
     by_chance = 4 * np.sqrt(1 / sizes + 1 / (count - sizes))
-    most = np.interp(len(taught) / count, [0, 1], [MOST_EXPLAINED_BY_FEW, MOST_EXPLAINED])
+    most = np.interp(len(taught) / count, [0, 1], [MOST_EXPLAINED_BY_FEW, most])
     return (abs(gaps) > np.maximum(LEAST_GAP, by_chance)) & (explained < most * abs(gaps))
 
 
@@ -65,7 +65,9 @@ def strongest_gaps(features: Any, questions: list[Question], fit: np.ndarray) ->
     return np.stack([abs(class_gaps(features[own], it.labels[own], len(it.names))[0]).max(0) for it, own in asked])
 
 
-def judged_suspects(features: Any, questions: list[Question], fit: np.ndarray, check: np.ndarray | None) -> np.ndarray:
+def judged_suspects(
+    features: Any, questions: list[Question], fit: np.ndarray, check: np.ndarray | None, most: float = MOST_EXPLAINED
+) -> np.ndarray:
     """The suspects [K] of the rows `fit`, if their gap holds on the rows `check`, to which nothing was fitted.
 
     A feature is judged by the question that it answers best. One label's real sign would pass for another's shortcut.
@@ -73,7 +75,7 @@ def judged_suspects(features: Any, questions: list[Question], fit: np.ndarray, c
     verdicts = []
     for question in questions:
         own, labels, classes = question.known(fit), question.labels, len(question.names)
-        suspects = find_suspects(features[own], labels[own], question.logits[own])
+        suspects = find_suspects(features[own], labels[own], question.logits[own], most)
         if check is not None:
             with np.errstate(invalid="ignore", divide="ignore"):
                 found, again = (class_gaps(features[it], labels[it], classes)[0] for it in (own, question.known(check)))
@@ -83,8 +85,8 @@ def judged_suspects(features: Any, questions: list[Question], fit: np.ndarray, c
     return np.stack(verdicts)[strongest_gaps(features, questions, fit).argmax(0), np.arange(features.shape[1])]
 
 
-def confirmed_suspects(features: Any, data: TrainingData) -> np.ndarray:
-    return judged_suspects(features, data.questions, data.train, data.val)
+def confirmed_suspects(features: Any, data: TrainingData, most: float = MOST_EXPLAINED) -> np.ndarray:
+    return judged_suspects(features, data.questions, data.train, data.val, most)
 
 
 def suspect_words(texts: Sequence[str], data: TrainingData) -> list[str]:

@@ -12,6 +12,7 @@ from sklearn import metrics
 import tipmi_cli
 from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.errors import UserError
+from tipmi_cli.methods.losses import LabelLoss
 from tipmi_cli.methods.plus.within_class import WithinClass
 from tipmi_cli.targets.base import Cells
 from tipmi_cli.targets.grades import Grades
@@ -95,6 +96,8 @@ def test_figures_agree_with_scikit_learn(trained, kind):
             "auprc": np.mean([metrics.average_precision_score(*it) for it in pairs]),
         }
         assert evaluation.labels["auroc_test"].tolist() == pytest.approx(each)
+        worst = evaluation.shifts.groupby("label", sort=False)["auroc"].min()
+        assert evaluation.summary["auroc_worst"].item() == pytest.approx(worst[FINDINGS].mean())
         assert evaluation.labels["examples"].tolist() == [len(truth) for truth, _ in pairs]
     assert evaluation.summary.iloc[0][list(expected)].to_dict() == pytest.approx(expected, rel=1e-5)
 
@@ -209,6 +212,18 @@ def test_without_gamma_what_the_labels_explain_costs_nothing():
     errors -= errors.mean(0)
     losses = [WithinClass(target, 0 * errors, outcomes, gamma).loss(errors, torch.arange(60)) for gamma in (0, 1)]
     assert list(map(float, losses)) == pytest.approx([0, errors.square().mean().item()], abs=1e-3)
+
+
+@each_target
+def test_no_loss_waits_for_the_device(trained, kind):
+    """The meta device has no values to hand back, so whatever would wait for a GPU raises an error there."""
+    dataset = Dataset(trained(kind) / "dataset")
+    target, outcomes, rows = dataset.target, dataset.outcomes, torch.arange(16, device="meta")
+    student = WithinClass(target, torch.tensor(target.as_logits(outcomes)), outcomes, 0.5)
+    for objective in (LabelLoss(target, outcomes), student):
+        logits = torch.zeros(16, target.outputs, device="meta", requires_grad=True)
+        objective.to("meta").loss(logits, rows).backward()
+        assert logits.grad.dtype == torch.float32
 
 
 def test_values_for_unknown_must_be_named(tmp_path):

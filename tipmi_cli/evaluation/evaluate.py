@@ -12,7 +12,7 @@ from tipmi_cli.data.dataset import Dataset
 from tipmi_cli.data.graph import Graph
 from tipmi_cli.errors import UserError
 from tipmi_cli.evaluation import measures
-from tipmi_cli.evaluation.measures import Draws, ScoredRun
+from tipmi_cli.evaluation.measures import ScoredRun
 from tipmi_cli.evaluation.notes import notes_on
 from tipmi_cli.evaluation.page import write_tables
 from tipmi_cli.evaluation.report import Evaluation, headline_table, write_report
@@ -55,7 +55,6 @@ def evaluate_runs(spec: EvaluateSpec) -> Evaluation:
     ]
     if not parts:
         raise UserError("Every label is a gap in all the test rows, so there is nothing to measure.")
-    shifts = parts[0][2]
     scorer = Scorer(workspace, dataset, spec, [run.manifest.details["model"] for run in runs.values()])
     scored = [scorer.score(name, run, positions) for name, run in runs.items()]
     measured = {run.name: _measured(run, parts, spec.resamples) for run in scored}
@@ -67,18 +66,18 @@ def evaluate_runs(spec: EvaluateSpec) -> Evaluation:
     def for_each_part(table: Callable[[ScoredRun, ScoredRows], pd.DataFrame]) -> pd.DataFrame:
         return for_each_run(lambda run: pd.concat([table(run.of(part), rows) for part, rows, _ in parts]))
 
-    draws = {run: found.draws.headlines for run, found in measured.items()}
+    draws = {run: found.headlines for run, found in measured.items()}
     evaluation = Evaluation(
         folder=folder,
         summary=for_each_run(lambda run: measured[run.name].summary),
-        shifts=for_each_run(lambda run: measured[run.name].draws.grid(shifts, dataset.target.metric)),
+        shifts=for_each_run(lambda run: measured[run.name].shifts),
         groups=for_each_part(measures.cell_figures),
         by=for_each_part(lambda run, rows: measures.figures_by(run, rows, columns)),
         confusion=for_each_part(measures.confusion_table),
         labels=for_each_run(lambda run: measured[run.name].labels),
         differences=measures.paired_differences(draws),
         draws=draws,
-        trained_at=shifts.trained_at,
+        trained_at=parts[0][2].trained_at,
         notes=[*overlaps, *notes_on(tested)],
         warnings=[*graph.dataset_status.findings(), *warnings],
     )
@@ -95,23 +94,26 @@ def evaluate_runs(spec: EvaluateSpec) -> Evaluation:
 
 
 class _Measured(NamedTuple):
-    draws: Draws
+    headlines: pd.DataFrame
+    shifts: pd.DataFrame
     summary: pd.DataFrame
     labels: pd.DataFrame
 
 
 def _measured(run: ScoredRun, parts: list[tuple[Part, ScoredRows, Shifts]], resamples: int) -> _Measured:
-    draws, records = [], []
+    draws, grids, records = [], {}, []
     for part, rows, shifts in parts:
         own = run.of(part)
         draws.append(measures.bootstrap(own.probabilities, own.predicted, rows, shifts, resamples))
+        grids[part.name] = draws[-1].grid(shifts, rows.target.metric)
         records.append(measures.summary_row(own, draws[-1], rows, shifts))
-    table, mean = pd.DataFrame(records), Draws.mean(draws)
+    table, mean = pd.DataFrame(records), measures.mean_headlines(draws)
     if not parts[0][0].name:
-        return _Measured(mean, table, pd.DataFrame())
+        return _Measured(mean, grids[""], table, pd.DataFrame())
     counts = pd.DataFrame([{"label": part.name, "examples": rows.examples} for part, rows, _ in parts])
     each = counts.join(table.drop(columns=["parameters", "train_rows", "teacher", "teacher_auroc_train"]))
-    return _Measured(mean, pd.DataFrame([measures.over_labels(table, mean)]), each)
+    grid = pd.concat(grids, names=["label", None]).reset_index("label")
+    return _Measured(mean, grid, pd.DataFrame([measures.over_labels(table, mean)]), each)
 
 
 def _columns(dataset: Dataset, tested: ScoredRows, by: Sequence[str]) -> dict[str, np.ndarray]:

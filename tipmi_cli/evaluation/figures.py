@@ -2,7 +2,7 @@
 
 import io
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from tipmi_cli.targets.base import METRICS
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 MARKERS = "osD^vP"
 DASHES = ["-", "--", ":"]
-PANELS_PER_ROW = 3
+PANELS_PER_ROW, MOST_LABELS = 3, 15
 SAME_TIE = 0.02
 # A user's label such as $x$ is text, not mathematics.
 STYLE: Any = {"text.parse_math": False, "pdf.fonttype": 42, "font.size": 9}
@@ -36,6 +36,16 @@ class Panel:
 
 def slices(shifts: pd.DataFrame, name: str, trained_at: Ties, metric: str, title: str = "") -> list[Panel]:
     """A panel for each shortcut, varied with the others at 0.5, with a curve for each value of the column `name`."""
+    if "label" in shifts and shifts["label"].notna().any():
+        # Labels may lean opposite ways, so their mean curve would hide it. Only the first has its tie recorded.
+        unmarked: Ties = {column: (shortcut, {}) for column, (shortcut, _) in trained_at.items()}
+        return [
+            panel
+            for at, (label, rows) in enumerate(islice(shifts.groupby("label", sort=False), MOST_LABELS))
+            for panel in slices(
+                rows.drop(columns="label"), name, unmarked if at else trained_at, metric, f"{title} {label}".strip()
+            )
+        ]
     panels = []
     for column, (shortcut, ties) in trained_at.items():
         rows = shifts.dropna(subset=metric)

@@ -33,21 +33,21 @@ class Draws:
     headlines: pd.DataFrame
     on_grid: np.ndarray
 
-    @staticmethod
-    def mean(parts: list[Draws]) -> Draws:
-        """Over the labels that have both classes among the test rows."""
-        parts = [it for it in parts if it.headlines.iloc[0].notna().any()] or parts
-        headlines = pd.DataFrame(np.mean([it.headlines for it in parts], axis=0), columns=parts[0].headlines.columns)
-        return Draws(headlines, np.mean([it.on_grid for it in parts], axis=0))
-
     def grid(self, shifts: Shifts, metric: str) -> pd.DataFrame:
         """`p_v1`, `p_v2`, and the metric with its interval."""
         estimate, low, high = interval(self.on_grid)
         return shifts.grid.assign(**{metric: estimate, f"{metric}_low": low, f"{metric}_high": high})
 
-    def record(self) -> dict[str, float]:
-        found = zip(self.headlines, *interval(self.headlines.to_numpy()), strict=True)
-        return {name + end: it for name, *three in found for end, it in zip(("", "_low", "_high"), three, strict=True)}
+
+def with_intervals(headlines: pd.DataFrame) -> dict[str, float]:
+    found = zip(headlines, *interval(headlines.to_numpy()), strict=True)
+    return {name + end: it for name, *three in found for end, it in zip(("", "_low", "_high"), three, strict=True)}
+
+
+def mean_headlines(labels: list[Draws]) -> pd.DataFrame:
+    """Over the labels that have both classes among the test rows."""
+    each = [it.headlines for it in labels if it.headlines.iloc[0].notna().any()] or [labels[0].headlines]
+    return pd.DataFrame(np.mean(each, axis=0), columns=each[0].columns)
 
 
 def bootstrap(scores: np.ndarray, predicted: np.ndarray, tested: ScoredRows, shifts: Shifts, resamples: int) -> Draws:
@@ -87,7 +87,7 @@ def smallest_cell(sizes: np.ndarray | pd.Series) -> int:
 
 
 def summary_row(run: ScoredRun, draws: Draws, tested: ScoredRows, shifts: Shifts) -> dict[str, object]:
-    target, metric, found = tested.target, tested.target.metric, draws.record()
+    target, metric, found = tested.target, tested.target.metric, with_intervals(draws.headlines)
     figures = target.figures(run.probabilities, run.predicted, tested.outcomes, tested.weights)
     by_cell = tested.cell_means(target.row_figures(run.predicted, tested.outcomes))
     worst = np.nanmin(by_cell) if target.has_classes else np.nanmax(by_cell)
@@ -114,12 +114,12 @@ def summary_row(run: ScoredRun, draws: Draws, tested: ScoredRows, shifts: Shifts
     }
 
 
-def over_labels(rows: pd.DataFrame, draws: Draws) -> dict[str, object]:
+def over_labels(rows: pd.DataFrame, headlines: pd.DataFrame) -> dict[str, object]:
     """One summary of several labels' own: the mean, but the worst of the figures that are about single cells."""
     figures = rows.select_dtypes(float).mean().to_dict() | {"threshold": None}
     figures |= rows[["worst_group_accuracy", "smallest_cell"]].astype(object).min().to_dict()
     figures |= rows[["risk_gap", "conditional_mmd", "teacher_gap"]].max().to_dict()
-    return rows.iloc[0].to_dict() | figures | draws.record()
+    return rows.iloc[0].to_dict() | figures | with_intervals(headlines)
 
 
 def flip_rate(predicted: np.ndarray, tested: ScoredRows) -> float:

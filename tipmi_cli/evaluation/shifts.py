@@ -175,9 +175,7 @@ def shifts_of(tested: ScoredRows, training_rows: pd.DataFrame) -> Shifts:
             ties = pd.Series([shortcut.correlation] * classes)
         trained_at[name] = shortcut.name, {tested.classes[label]: tie for label, tie in ties.items()}
         mean = round(ties.mean(), 2) if shortcut.correlation is None else shortcut.correlation
-        # Several labels share one grid.
-        is_shared = tested.origin is None or shortcut.correlation is not None
-        axes.append(sorted({*GRID, *[mean] * (is_shared and bool(len(ties)))}))
+        axes.append(sorted({*GRID, *[mean] * bool(len(ties))}))
     points = _points(axes)
     independent = np.ones((classes, tested.setting_count))
     if shortcuts and not points:

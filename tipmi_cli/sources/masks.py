@@ -67,9 +67,11 @@ def masks_under(place: Path, images: Images, all_used: bool) -> tuple[list[Drawi
     """Each image's mask, and the annotation files read. With `all_used`, a mask file without an image is a mistake."""
     if not place.exists():
         raise UserError(f"--masks {place} does not exist.")
-    root, own = place.resolve() if place.is_dir() else place.parent, {it.resolve() for it in filter(None, images.paths)}
-    pictures = [path for path in images_in(root) if path not in own] if place.is_dir() else []
-    files = [path for path in files_in(root) if path.suffix.lower() in ANNOTATIONS] if place.is_dir() else [place]
+    root, pictures, files = place.parent, [], [place]
+    if place.is_dir():
+        root, own = place.resolve(), {it.resolve() for it in filter(None, images.paths)}
+        pictures = [path for path in images_in(root) if path not in own]
+        files = [path for path in files_in(root) if path.suffix.lower() in ANNOTATIONS]
     sample = pictures[:: len(pictures) // SAMPLE + 1]
     # Annotation tools keep their files beside copies of the images.
     if files and sum(attempt(looks_like_mask, path) is True for path in sample) <= len(sample) / 2:

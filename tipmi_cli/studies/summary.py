@@ -60,7 +60,7 @@ def summarise(
         parameters=runs.groupby(KEYS, sort=False)["parameters"].max().to_numpy(),
         smallest_cell=groups.groupby(KEYS, sort=False)["examples"].agg(smallest_cell).to_numpy(),
     )
-    curves = _means(shifts, [*KEYS, *shifts.filter(regex=r"^p_v\d+$")], list(METRICS))
+    curves = _means(shifts, [*KEYS, *shifts.filter(regex=r"^(label|p_v\d+)$")], list(METRICS))
     # An observed shortcut's training value differs by seed, and a mean over some seeds would not lie on the curve.
     curves = curves.merge(summary[[*KEYS, "seeds"]])
     datasets = {(trial.source, trial.setting): trial.prepare.output for trial in reversed(trials)}

@@ -80,9 +80,8 @@ class Removal(WithinClass):
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
         outputs, weights = outputs.unflatten(1, (FOLDS + 1, -1)).transpose(0, 1), self.weights[rows].T[..., None]
-        residuals = self.residuals(outputs[..., : self.classes], rows)
         missed = (weights * (outputs[..., self.classes :] - self.columns[rows]).square()).sum(2).mean() / self.classes
-        return (FOLDS + 1) * (self.weighted(residuals, rows, weights) + missed)
+        return (FOLDS + 1) * (self.weighted(outputs[..., : self.classes], rows, weights) + missed)
 
     @torch.no_grad()
     def cancel(self, network: Classifier, outputs: Tensor, body_was_trained: bool) -> None:

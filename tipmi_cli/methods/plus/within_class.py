@@ -9,15 +9,18 @@ from tipmi_cli.models.base import Classifier
 from tipmi_cli.targets.base import Target
 
 RIDGE = 1e-3
+TEACHER_OF_GRADES = 0.1
 
 
 class WithinClass(LogitMatching):
     design: Tensor
+    outcomes: Tensor
 
     def __init__(self, target: Target, logits: Tensor, outcomes: np.ndarray, gamma: float, versions: int = 1) -> None:
         """With several `versions` of each row, the values hold them one whole set after another."""
         design = torch.tensor(target.design(outcomes), dtype=torch.float32)
-        super().__init__(target, logits.repeat(versions, 1), design=design.repeat(versions, 1))
+        every = torch.cat([torch.tensor(outcomes)] * versions)
+        super().__init__(target, logits.repeat(versions, 1), design=design.repeat(versions, 1), outcomes=every)
         self.gamma, self.versions, self.count = gamma, versions, len(outcomes)
         self.width = logits.shape[1]
 
@@ -26,14 +29,19 @@ class WithinClass(LogitMatching):
         return rows + self.count * torch.randint(self.versions, rows.shape, generator=generator)
 
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        residuals = self.residuals(outputs, rows)
-        return self.weighted(residuals, rows, torch.ones_like(residuals[:, :1]))
+        return self.weighted(outputs, rows, torch.ones_like(outputs[:, :1]))
 
-    def weighted(self, residuals: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
-        """The mean square of `residuals` [..., B, C], where what the outcome explains of them counts `gamma` times.
+    def weighted(self, logits: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+        """For `logits` [..., B, C] and the rows' `weights` [..., B, 1]."""
+        matching = self._matching(self.residuals(logits, rows), rows, weights)
+        if self.target.kind != "ordinal":
+            return matching
+        # A squared error cannot tell neighbouring grades apart as well as their own loss does.
+        own = self.target.loss(logits.flatten(0, -2), self.outcomes[rows].expand(logits.shape[:-1]).flatten(), "none")
+        return self.gamma * (weights.flatten() * own).mean() + TEACHER_OF_GRADES * matching
 
-        `weights` [..., B, 1] are the rows'.
-        """
+    def _matching(self, residuals: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+        """The mean square of the `residuals`, where what the outcome explains of them counts `gamma` times."""
         design = self.design[rows]
         sums = (design * weights).mT @ residuals
         if self.target.has_classes:

@@ -24,6 +24,7 @@ from tipmi_cli.metrics.rouge import rouge_1
 from tipmi_cli.modalities.values import Numbers
 from tipmi_cli.targets.auroc import chance_deviation, macro_auroc
 from tipmi_cli.targets.classes import choose_threshold, classes_of
+from tipmi_cli.training.trainer import Trainer
 
 N = 40
 RANDOM = np.random.default_rng(0)
@@ -253,7 +254,8 @@ def test_dfr_balances_the_groups():
 
 def test_mediators_are_scaled_by_the_training_rows_alone():
     mediators = Numbers((FEATURES + 5 * (torch.arange(N) >= 30)[:, None]).numpy())
-    embedded = embed_mediators(replace(DATA, mediators=mediators, train=EVERYONE[:30]), None)
+    trainer = Trainer(baseline_spec("mcpm"), None, None)
+    embedded = embed_mediators(replace(DATA, mediators=mediators, train=EVERYONE[:30]), trainer)
     assert embedded[:30].mean(0).abs().max() < 1e-5
 
 

@@ -23,6 +23,7 @@ from tipmi_cli.training.recipes import Shape, recipe_for, recipe_values, refuse_
 from tipmi_cli.training.trainer import Trainer
 
 NO_ROWS = np.zeros(0, np.int64)
+WIDEST_PART = 16
 ROWS: dict[str, Any] = {"rows": "all"}
 KNOWN = ROWS | {"known": ["v1"]}
 """The options of a baseline that needs no mediator, and of one that is also told some shortcuts' labels."""
@@ -161,10 +162,16 @@ def embed_mediators(data: TrainingData, trainer: Trainer) -> Tensor:
         return _embedded(values, np.ones(len(values), bool), data, trainer, own)
     parts = [(values, data.mediator_parts[0][1]), *data.mediator_parts[1:]]
     settings = zip(parts, [own, *data.shape.further_recipes(recipe)], strict=True)
-    embedded = [_embedded(*part, data, trainer, changes) for part, changes in settings]
-    # Each part counts alike, however wide it is.
-    narrowest = min(part.shape[1] for part in embedded)
-    return torch.cat([part * (narrowest / part.shape[1]) ** 0.5 for part in embedded], 1)
+    return torch.cat([_narrowed(_embedded(*part, data, trainer, changes), data.train) for part, changes in settings], 1)
+
+
+def _narrowed(part: Tensor, train: np.ndarray) -> Tensor:
+    """Its main directions, so that an embedding does not drown a few measurements."""
+    if part.shape[1] <= WIDEST_PART:
+        return part
+    filled = part.nan_to_num()
+    own = filled @ torch.linalg.eigh(filled[train].T @ filled[train]).eigenvectors[:, -WIDEST_PART:]
+    return (own / own[train].std().clamp(min=1e-9)).masked_fill(part.isnan().all(1, keepdim=True), torch.nan)
 
 
 def _embedded(
